@@ -1,0 +1,3 @@
+from bhtpr.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Validated values over the kernels: worlds, previous studies, methods and the agent."""

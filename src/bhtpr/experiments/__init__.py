@@ -1,0 +1,1 @@
+"""Seeded simulations, their results, and experiments defined over them."""

@@ -1,0 +1,1 @@
+"""Compiled numerical code. Nothing here checks its input: callers validate first."""

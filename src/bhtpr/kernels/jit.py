@@ -1,0 +1,69 @@
+"""The decorator that compiles every kernel, once per install."""
+
+import hashlib
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@cache
+def _cache_folder(package: Path) -> str | None:
+    """A folder named after every source that the package's kernels can call, if one is writable.
+
+    Numba alone would miss an edit to a callee in another file and run the old code.
+    """
+    sources = sorted({*Path(__file__).parent.glob("*.py"), *package.glob("*.py")})
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
+    folder = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("bhtpr")) / digest
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return str(folder)
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    folder = _cache_folder(Path(function.__code__.co_filename).parent)
+    # Numba reads this global while decorating; other libraries must get it back unchanged.
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = folder
+    try:
+        compiler = numba.njit(cache=folder is not None, nogil=True, error_model="numpy", **options)
+        return cast(Function, compiler(function))
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that creates no arrays. Skipping reference counts makes its calls cheap."""
+    return _compile(function, _nrt=False, no_cfunc_wrapper=True)
+
+
+def allocating_kernel(function: Function) -> Function:
+    """Compile a function that creates or returns arrays."""
+    return _compile(function, _nrt=True, no_cfunc_wrapper=True)
+
+
+class _CompilationNotice(event.Listener):
+    shown = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        if not self.shown and compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
+            self.shown = True
+            print("Compiling bhtpr's kernels. This happens once per install.", file=sys.stderr, flush=True)
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilationNotice())
