@@ -1,0 +1,123 @@
+"""Reading a world from the table `P[state][action] = [(probability, next state, reward, terminated), ...]`."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from bhtpr.core import checks
+from bhtpr.core.outcomes import Outcomes, dynamics_and_rewards
+from bhtpr.core.task import Task
+from bhtpr.errors import InputError
+
+# These watch or limit an episode. Any other `step` or `reset` may make the table untrue.
+_FAITHFUL = (
+    gymnasium.Wrapper,
+    wrappers.HumanRendering,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RecordVideo,
+    wrappers.RenderCollection,
+    wrappers.TimeLimit,
+)
+
+
+def world_arguments(env: Any, start: Any) -> dict[str, Any]:
+    """The arguments of `MDP` for an environment."""
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f'Give one environment, such as gymnasium.make("FrozenLake-v1"), not {env!r}.')
+    core: Any = env.unwrapped
+    name = core.spec.id if core.spec else type(core).__name__
+    n_states, n_actions = _table_sizes(core, name)
+    horizon = _step_limit(env)
+    if start is None:
+        start = getattr(core, "initial_state_distrib", None)
+    if start is None:
+        raise InputError(f"{name} has no initial_state_distrib. Pass start=, a state or a distribution.")
+    start = Task(n_states, n_actions, start=start).start
+    outcomes, terminated = _read_table(core.P, n_states, n_actions, name)
+
+    # Gymnasium ends episodes on transitions, a world in states. A state that episodes both pass through
+    # and end in gets a terminal copy, numbered after the environment's own states.
+    passed = _passed_through(outcomes.where(~terminated), start)
+    terminal = np.zeros(n_states, dtype=bool)
+    terminal[outcomes.next_states[terminated]] = True
+    terminal &= ~passed
+    redirected = terminated & passed[outcomes.next_states] & ~terminal[outcomes.states]
+    copied, copy_numbers = np.unique(outcomes.next_states[redirected], return_inverse=True)
+    outcomes.next_states[redirected] = n_states + copy_numbers
+    terminal = np.append(terminal, np.ones(len(copied), dtype=bool))
+    return dynamics_and_rewards(outcomes, terminal, n_actions) | {
+        "start": np.append(start, np.zeros(len(copied))),
+        "horizon": horizon,
+        "layout": _layout(core, len(terminal)),
+        "name": name,
+    }
+
+
+def _table_sizes(core: Any, name: str) -> tuple[int, int]:
+    states, actions = core.observation_space, core.action_space
+    numbered = all(isinstance(s, gymnasium.spaces.Discrete) and s.start == 0 for s in (states, actions))
+    if not numbered or not hasattr(core, "P"):
+        raise InputError(
+            f"{name} has no transition table P over states and actions numbered from 0, so it cannot be a world. "
+            "Agent.play learns in an environment with discrete spaces without one."
+        )
+    if getattr(core, "fickle_passenger", False):
+        raise InputError(f"The table of {name} leaves out the fickle passenger. Set fickle_passenger=False.")
+    return checks.checked_sizes(states.n, actions.n)
+
+
+def _step_limit(env: gymnasium.Env) -> int | None:
+    """The tightest time limit among the wrappers, none of which may change what the table says."""
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        kind = type(env)
+        if not any(kind.step is known.step and kind.reset is known.reset for known in _FAITHFUL):
+            raise InputError(
+                f"The wrapper {kind.__name__} may change observations, actions or rewards, which the table "
+                "would not show. Remove it, or pass env.unwrapped for the world without any wrapper."
+            )
+        if isinstance(env, wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
+
+
+def _read_table(table: Any, n_states: int, n_actions: int, name: str) -> tuple[Outcomes, np.ndarray]:
+    rows = []
+    for state, action in np.ndindex(n_states, n_actions):
+        try:
+            for probability, next_state, reward, terminated in table[state][action]:
+                checks.real_number(probability, "a probability", 0.0, 1.0 + checks.ROUNDING)
+                checks.whole_number(next_state, "a next state", 0, n_states - 1)
+                if not np.isfinite(reward):
+                    raise InputError(f"a reward must be finite, not {reward}.")
+                if probability > 0:
+                    rows.append((state, action, next_state, probability, reward, bool(terminated)))
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{name}: P[{state}][{action}] must list (probability, next state, reward, terminated): {error}"
+            ) from error
+    columns = np.array(rows, dtype=np.float64).reshape(-1, 6).T
+    states, actions, next_states = columns[:3].astype(np.int64)
+    return Outcomes(states, actions, next_states, columns[3], columns[4]), columns[5] > 0
+
+
+def _passed_through(continuing: Outcomes, start: np.ndarray) -> np.ndarray:
+    """The states in which an episode can find itself still running."""
+    edges = (continuing.states.astype(np.int32), continuing.next_states.astype(np.int32))
+    graph = sparse.csr_array((continuing.probabilities, edges), shape=(len(start), len(start)))
+    return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(start), min_only=True))
+
+
+def _layout(core: Any, n_states: int) -> np.ndarray | None:
+    """Rows and columns, where the states are exactly the cells of a map."""
+    for shape in (np.shape(getattr(core, "desc", ())), getattr(core, "shape", ())):
+        if isinstance(shape, tuple) and len(shape) == 2 and shape[0] * shape[1] == n_states:
+            return np.column_stack(np.divmod(np.arange(n_states), shape[1]))
+    return None

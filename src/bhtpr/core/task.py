@@ -1,0 +1,102 @@
+"""What a learner is told about a world: everything but its dynamics."""
+
+from typing import Any
+
+import numpy as np
+
+from bhtpr.core import checks
+from bhtpr.core.frozen import Frozen
+from bhtpr.errors import InputError
+
+
+class Task(Frozen):
+    """States, actions and the rules of an episode.
+
+    Args:
+        rewards: (S, A), paid on acting. None when rewards must be learned.
+        arrival_rewards: (S,), paid on entering a state.
+        start: a state, or (S,) probabilities.
+        terminal: the states that end an episode, as a list or an (S,) boolean mask. Their value is 0.
+        horizon: the step limit. It cuts an episode short without making the last state terminal.
+        available: (S, A) booleans, false where an action cannot be taken.
+    """
+
+    n_states: int
+    n_actions: int
+    rewards: np.ndarray | None
+    arrival_rewards: np.ndarray
+    start: np.ndarray
+    terminal: np.ndarray
+    available: np.ndarray
+    horizon: int | None
+
+    def __init__(
+        self,
+        n_states: int,
+        n_actions: int,
+        rewards: Any = None,
+        arrival_rewards: Any = None,
+        start: Any = 0,
+        terminal: Any = (),
+        horizon: int | None = None,
+        available: Any = None,
+    ) -> None:
+        n_states, n_actions = shape = checks.checked_sizes(n_states, n_actions)
+        terminal = terminal_mask(terminal, n_states)
+        available = _available_mask(available, terminal, shape)
+        if rewards is not None:
+            rewards = checks.finite_array(rewards, "rewards", shape, unused=~available)
+        if arrival_rewards is None:
+            arrival_rewards = np.zeros(n_states)
+        arrival_rewards = checks.finite_array(arrival_rewards, "arrival_rewards", (n_states,))
+        if rewards is None and arrival_rewards.any():
+            raise InputError(
+                "arrival_rewards is given without rewards. Give rewards too (zeros will do), "
+                "or neither if rewards are to be learned."
+            )
+        self._hold(
+            n_states=n_states,
+            n_actions=n_actions,
+            rewards=rewards,
+            arrival_rewards=arrival_rewards,
+            start=_start_distribution(start, n_states),
+            terminal=terminal,
+            available=available,
+            horizon=checks.checked_horizon(horizon),
+        )
+
+    def __repr__(self) -> str:
+        rewards = "learned" if self.rewards is None else "known"
+        return f"Task({self.n_states} states, {self.n_actions} actions, {rewards} rewards, horizon={self.horizon})"
+
+
+def terminal_mask(terminal: Any, n_states: int) -> np.ndarray:
+    terminal = checks.as_array(() if terminal is None else terminal, "terminal")
+    if terminal.dtype == bool:
+        return checks.mask_array(terminal, "terminal", (n_states,))
+    states = checks.index_array(terminal, "terminal", n_states)
+    mask = np.zeros(n_states, dtype=bool)
+    mask[states] = True
+    if len(states) == n_states > mask.sum() and states.max() <= 1:
+        raise InputError("terminal looks like a mask of 0 and 1. Give booleans, or list the terminal states.")
+    return mask
+
+
+def _available_mask(available: Any, terminal: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    if available is None:
+        return np.ones(shape, dtype=bool)
+    mask = checks.mask_array(available, "available", shape)
+    stuck = ~mask.any(axis=1) & ~terminal
+    if stuck.any():
+        raise InputError(f"State {stuck.argmax()} has no available action. Give it one, or make it terminal.")
+    return mask
+
+
+def _start_distribution(start: Any, n_states: int) -> np.ndarray:
+    start = checks.as_array(start, "start")
+    if start.ndim == 0:
+        distribution = np.zeros(n_states)
+        distribution[checks.whole_number(start.item(), "start", 0, n_states - 1)] = 1.0
+        return distribution
+    distribution = checks.finite_array(start, "start", (n_states,), signed=False)
+    return distribution / checks.divisors(np.asarray(distribution.sum()), "start")
