@@ -1,0 +1,107 @@
+"""The `[policy]` table of a study file: how the trial chooses its probabilities. The first action is
+"no treatment", and every other action is a dose.
+"""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bhtpr.errors import InputError
+
+MethodName = Literal["fixed", "no-transfer", "pooled", "bhtpr", "mixture"]
+Probability = Annotated[float, Field(gt=0, lt=1, strict=True)]
+Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
+
+# By default this much probability is spread equally over the actions, whatever has been learned.
+DEFAULT_EXPLORATION = 0.4
+ROUNDING = 1e-9
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class DoseCap(_Table):
+    """At most `doses` treatments in any `within` consecutive decision points, or in the whole trial."""
+
+    doses: Count
+    within: Count | None = None
+
+
+class MixtureSettings(_Table):
+    """Shared by `mixture`, `pooled` and `no-transfer`, which differ only in how much they borrow."""
+
+    concentration: float = Field(0.3, ge=1e-6, le=1e6)
+    similar_worth: float = Field(2.0, ge=1e-6, le=1e9)
+    # Both in standard deviations of the outcome, so that its unit never matters.
+    plausible_effect: float = Field(0.3, ge=1e-3, le=1e3)
+    negligible_effect: float = Field(0.05, ge=0, le=1e3)
+
+
+class BHTPRSettings(_Table):
+    initial_weight: float = Field(0.5, ge=0, le=1)
+    smoothing: float = Field(0.3, ge=0, lt=1)
+    pseudocount: float = Field(1.0, ge=0, le=1e9)
+
+
+class Protocol(_Table):
+    method: MethodName = "mixture"
+    # With two actions these bound the probability of treatment; with more, that of every action.
+    bounds: tuple[Probability, Probability] | None = None
+    # The probability of any treatment, or one probability for each action.
+    fallback: Probability | tuple[Probability, ...] | None = None
+    # Decision points, counted over all participants.
+    update_every: Count = 100
+    update_automatically: bool = True
+    same_outcome_scale: bool = True
+    cap: tuple[DoseCap, ...] = Field((), max_length=20)
+    mixture: MixtureSettings = MixtureSettings()
+    bhtpr: BHTPRSettings = BHTPRSettings()
+
+    def check(self, n_actions: int) -> None:
+        """Refuse bounds or a fallback that this many actions cannot keep."""
+        self.fallback_probabilities(n_actions)
+
+    def limits(self, n_actions: int) -> tuple[list[float], list[float]]:
+        """The lowest and the highest probability of each action."""
+        if n_actions == 1:
+            return [1.0], [1.0]
+        lower, upper = self.bounds or (DEFAULT_EXPLORATION / n_actions, 1.0)
+        if lower > upper:
+            raise InputError(f"policy.bounds is [{lower}, {upper}]. Put the lower bound first.")
+        if n_actions == 2 and self.bounds:
+            floors = [1 - upper, lower]
+        else:
+            floors = [max(lower, (1 - upper) / (n_actions - 1))] * n_actions
+        spare = 1 - sum(floors)
+        if spare < -ROUNDING:
+            raise InputError(
+                f"policy.bounds is [{lower}, {upper}], but the probabilities of {n_actions} actions cannot "
+                f"sum to 1 inside it. Widen it to include {1 / n_actions:.3g}."
+            )
+        # Rounding makes 1 - 0.8 the 0.2 that the protocol means.
+        return [round(floor, 15) for floor in floors], [round(floor + max(spare, 0), 15) for floor in floors]
+
+    def fallback_probabilities(self, n_actions: int) -> list[float]:
+        """What the `fixed` method always answers, and any method when context is missing or it is paused."""
+        floors, ceilings = self.limits(n_actions)
+        if self.fallback is None or n_actions == 1:
+            return [min(max(1 / n_actions, low), high) for low, high in zip(floors, ceilings, strict=True)]
+        if isinstance(self.fallback, tuple):
+            chances = list(self.fallback)
+        else:
+            chances = [round(1 - self.fallback, 15)] + [self.fallback / (n_actions - 1)] * (n_actions - 1)
+        if len(chances) != n_actions or not math.isclose(sum(chances), 1, abs_tol=ROUNDING):
+            raise InputError(
+                f"policy.fallback is {chances}. Give the probability of treatment, or {n_actions} "
+                "probabilities that sum to 1."
+            )
+        for index in reversed(range(n_actions)):
+            if not floors[index] - ROUNDING <= chances[index] <= ceilings[index] + ROUNDING:
+                raise InputError(
+                    f"policy.fallback gives action number {index + 1} a probability of {chances[index]:g}, "
+                    f"outside its bounds of {floors[index]:g} to {ceilings[index]:g}. "
+                    "Change policy.fallback or policy.bounds."
+                )
+        return chances
