@@ -1,0 +1,1 @@
+"""Walking through a known world under a fixed policy."""

@@ -1,0 +1,127 @@
+"""Previous studies generated from a world: samples of every pair, or the logs of a behaviour policy."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import NonNegativeInt
+from scipy import sparse
+
+from bhtpr.core import checks
+from bhtpr.core.advice import shares_of
+from bhtpr.core.mdp import MDP
+from bhtpr.core.outcomes import weighted_means
+from bhtpr.core.prior import Prior
+from bhtpr.errors import InputError
+from bhtpr.kernels.walks.logs import log_episodes
+from bhtpr.worlds.options import Probability, checked
+
+MAX_SAMPLES = 50_000_000
+STEPS_WITHOUT_HORIZON = 1000
+
+Randomness = np.random.Generator | np.random.SeedSequence | NonNegativeInt
+
+
+@checked
+def previous_study(
+    world: MDP,
+    rng: Randomness = 0,
+    *,
+    samples: NonNegativeInt = 20,
+    corrupted: Any = (),
+    corruption: Literal["uniform", "jump"] = "uniform",
+    shift: Probability = 1.0,
+) -> Prior:
+    """A study that took every available action `samples` times in every state that is not terminal.
+
+    In the `corrupted` states (a list or a mask), each sample is wrong with probability `shift`. A wrong
+    sample's next state is drawn from all states: afresh ("uniform"), or once for its pair ("jump").
+    """
+    rng = np.random.default_rng(rng)
+    pairs = np.flatnonzero(world.available & ~world.terminal[:, None])
+    if len(pairs) * samples > MAX_SAMPLES:
+        raise InputError(
+            f"{samples:,} samples of {len(pairs):,} pairs exceed {MAX_SAMPLES:,}. Lower samples."
+        )
+    is_corrupted = _corrupted_mask(corrupted, world.n_states)[pairs // world.n_actions]
+    next_states = _sample_rows(world.transitions, pairs, samples, rng)
+    shape = (np.count_nonzero(is_corrupted), samples)
+    wrong = rng.integers(world.n_states, size=shape if corruption == "uniform" else (shape[0], 1))
+    next_states[is_corrupted] = np.where(rng.random(shape) < shift, wrong, next_states[is_corrupted])
+    return _as_prior(world, (pairs[:, None] * world.n_states + next_states).ravel(), rng)
+
+
+@checked
+def logged_study(
+    world: MDP, rng: Randomness = 0, *, policy: Any = None, episodes: NonNegativeInt = 100
+) -> Prior:
+    """The logs of `episodes` episodes under `policy`: an action per state, or (S, A) probabilities.
+
+    By default it chooses uniformly among the available actions. In a world with no horizon, an episode is
+    cut after 1,000 steps.
+    """
+    rng = np.random.default_rng(rng)
+    too_long = InputError(f"{episodes:,} episodes log more than {MAX_SAMPLES:,} steps. Lower episodes.")
+    if episodes > MAX_SAMPLES:
+        raise too_long
+    steps = log_episodes(
+        world.transitions.indptr,
+        world.transitions.indices,
+        world.transitions.data,
+        world.terminal,
+        _behaviour(policy, world),
+        rng.choice(world.n_states, size=episodes, p=world.start),
+        min(world.horizon or STEPS_WITHOUT_HORIZON, MAX_SAMPLES + 1),
+        MAX_SAMPLES + 1,
+        rng,
+    )
+    if len(steps) > MAX_SAMPLES:
+        raise too_long
+    return _as_prior(world, steps, rng)
+
+
+def _corrupted_mask(corrupted: Any, n_states: int) -> np.ndarray:
+    corrupted = checks.as_array(() if corrupted is None else corrupted, "corrupted")
+    if corrupted.dtype == bool:
+        return checks.mask_array(corrupted, "corrupted", (n_states,))
+    return np.bincount(checks.index_array(corrupted, "corrupted", n_states), minlength=n_states) > 0
+
+
+def _behaviour(policy: Any, world: MDP) -> np.ndarray:
+    weights = world.available if policy is None else checks.policy_matrix(policy, *world.available.shape)
+    shares = shares_of(weights, world.task)
+    if (stuck := ~shares.any(axis=1) & ~world.terminal).any():
+        raise InputError(f"policy chooses no available action in state {stuck.argmax()}. Give it one.")
+    return shares
+
+
+def _sample_rows(
+    moves: sparse.csr_array, rows: np.ndarray, samples: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(rows, samples) next states, by one search of the running sum over all rows."""
+    cumulative = np.concatenate([[0.0], moves.data.cumsum()])
+    first, end = moves.indptr[rows, None], moves.indptr[rows + 1, None]
+    draws = cumulative[first] + rng.random((len(rows), samples)) * (cumulative[end] - cumulative[first])
+    return moves.indices[np.minimum(cumulative.searchsorted(draws, side="right"), end) - 1]
+
+
+def _as_prior(world: MDP, steps: np.ndarray, rng: np.random.Generator) -> Prior:
+    """Count steps given as (s * A + a) * S + s', with the rewards that they would have shown."""
+    n_pairs = world.n_states * world.n_actions
+    distinct, counts = np.unique(steps, return_counts=True)
+    pairs, next_states = np.divmod(distinct, world.n_states)
+    rewards = world.rewards.ravel()[pairs] + world.arrival_rewards[next_states]
+    totals = np.bincount(pairs, counts, n_pairs)
+    spread = 0.0
+    if world.reward_noise:
+        # The mean and the squared deviations of Gaussian noise are independent, so each is drawn whole.
+        rewards += rng.normal(scale=world.reward_noise / np.sqrt(counts))
+        spread = world.reward_noise**2 * 2 * rng.standard_gamma((counts - 1) / 2)
+    means = weighted_means(pairs, rewards, counts, n_pairs)
+    squares = np.bincount(pairs, spread + counts * (rewards - means[pairs]) ** 2, n_pairs)
+    indptr = np.concatenate([[0], np.bincount(pairs, minlength=n_pairs).cumsum()])
+    return Prior.from_counts(
+        sparse.csr_array((counts.astype(float), next_states, indptr), shape=world.transitions.shape),
+        reward_means=means.reshape(world.rewards.shape),
+        reward_counts=totals.reshape(world.rewards.shape),
+        reward_squares=squares.reshape(world.rewards.shape),
+    )
