@@ -14,6 +14,7 @@ from bhtpr.kernels.jit import kernel
 
 SAME, SIMILAR, UNRELATED = 0, 1, 2
 HYPOTHESES = 3
+WRONG_EVERYWHERE = 2  # the row of SHARES in which the previous study is of no use
 SHARES = np.array(
     [
         [0.98, 0.01, 0.01],

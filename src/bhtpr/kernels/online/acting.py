@@ -1,0 +1,81 @@
+"""Choosing an action (Algorithm 1, lines 7 to 12), and the probability of each."""
+
+import numpy as np
+
+from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.online.memory import REUSED, Learner
+from bhtpr.kernels.online.planning import TIE, best_q, plan_for
+from bhtpr.kernels.policy_test import weight_of
+from bhtpr.kernels.sampling import choose
+
+ADVISED, GREEDY, EXPLORED = 0, 1, 2
+
+
+@kernel
+def _chances(me: Learner, state: int) -> tuple[float, float, float]:
+    """The chance of following the advice, and of exploring when it is followed and when it is not."""
+    settings, status = me.settings[0], me.status[0]
+    weight = weight_of(me.states[state].log_odds)
+    if settings.advice == REUSED:
+        weight *= status.reuse_chance
+    return weight, status.epsilon if settings.equal_exploration else 0.0, status.epsilon
+
+
+@kernel
+def _add_policy(me: Learner, state: int, source: int, chance: float, probabilities: np.ndarray) -> None:
+    n_actions = len(probabilities)
+    if source == ADVISED:
+        for action in range(n_actions):
+            probabilities[action] += chance * me.advice[state, action]
+        return
+    # Unavailable actions have a q of minus infinity, so neither threshold admits them.
+    threshold = -np.inf
+    if source == GREEDY:
+        plan_for(me, state)
+        threshold = best_q(me, state) - TIE * me.status[0].scale
+    candidates = 0
+    for action in range(n_actions):
+        candidates += me.q[state * n_actions + action] > threshold
+    for action in range(n_actions):
+        if me.q[state * n_actions + action] > threshold:
+            probabilities[action] += chance / candidates
+
+
+@kernel
+def choose_action(
+    me: Learner, state: int, draws: tuple[float, float, float], scratch: np.ndarray
+) -> tuple[int, int]:
+    """The action and its source. The three uniform draws decide b, exploring, and the action."""
+    weight, epsilon_advised, epsilon = _chances(me, state)
+    source = ADVISED if draws[0] < weight else GREEDY
+    if draws[1] < (epsilon_advised if source == ADVISED else epsilon):
+        source = EXPLORED
+    for action in range(len(scratch)):
+        scratch[action] = 0.0
+    _add_policy(me, state, source, 1.0, scratch)
+    return choose(scratch, draws[2]), source
+
+
+@kernel
+def fill_probabilities(me: Learner, state: int, probabilities: np.ndarray) -> None:
+    """The probability of each action, over all three draws and over ties."""
+    weight, epsilon_advised, epsilon = _chances(me, state)
+    chances = (
+        weight * (1.0 - epsilon_advised),
+        (1.0 - weight) * (1.0 - epsilon),
+        weight * epsilon_advised + (1.0 - weight) * epsilon,
+    )
+    for action in range(len(probabilities)):
+        probabilities[action] = 0.0
+    for source in range(len(chances)):
+        if chances[source] > 0.0:
+            _add_policy(me, state, source, chances[source], probabilities)
+
+
+@kernel
+def decide(
+    me: Learner, state: int, draws: tuple[float, float, float], probabilities: np.ndarray
+) -> tuple[int, int]:
+    choice = choose_action(me, state, draws, probabilities)
+    fill_probabilities(me, state, probabilities)
+    return choice

@@ -1,0 +1,155 @@
+"""Learning from a step (Algorithm 1, lines 13 and 14) and from an episode (line 17)."""
+
+import math
+
+import numpy as np
+
+from bhtpr.kernels.evidence import hypothesis_weights, share_posterior
+from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.online.memory import AVERAGED, REUSED, SAMPLED, TESTED, Learner, Sparse, find_or_add_edge
+from bhtpr.kernels.online.mixture import test_transition
+from bhtpr.kernels.online.model import update_model
+from bhtpr.kernels.online.outcomes import record_outcome
+from bhtpr.kernels.online.posterior import draw_model
+from bhtpr.kernels.policy_test import add_evidence, log_likelihood_ratio, moving_average, weight_of
+
+
+@kernel
+def _mark_stale(me: Learner, row: int) -> None:
+    if not me.rows[row].stale:
+        me.rows[row].stale = True
+        me.rows[row].next_stale = me.status[0].stale_head
+        me.status[0].stale_head = row
+
+
+@kernel
+def observe(me: Learner, state: int, action: int, next_state: int, reward: float) -> None:
+    """Learn from one step. A reward of NaN is missing. `edges` and `path` must each have room for one more."""
+    settings, status = me.settings[0], me.status[0]
+    row = state * settings.n_actions + action
+    index = find_or_add_edge(me, state, row, next_state)
+    edge, entry = me.edges[index], me.rows[row]
+    if settings.model == AVERAGED:
+        test_transition(me, index)
+    edge.count += 1.0
+    entry.total += 1.0
+    if settings.learns_rewards and not math.isnan(reward):
+        record_outcome(me, row, reward, math.nan)
+    _mark_stale(me, row)
+    me.path[status.path_length].edge = index
+    me.path[status.path_length].reward = reward
+    status.path_length += 1
+    status.steps += 1
+    status.reuse_chance *= settings.step_decay
+    if settings.resample_every > 0 and status.path_length % settings.resample_every == 0:
+        status.draw_due = True
+    if settings.replan_every == 1 or status.steps % settings.replan_every == 0:
+        update_model(me)
+
+
+@kernel
+def credit_final_outcome(me: Learner, outcome: float) -> None:
+    """Credit an episode's outcome to its last step if that ended it, else equally to all its steps."""
+    length = me.status[0].path_length
+    first = length - 1 if me.states[me.edges[me.path[length - 1].edge].target].terminal else 0
+    for position in range(first, length):
+        step = me.path[position]
+        row, earlier = me.edges[step.edge].row, step.reward
+        step.reward = outcome / (length - first) + (0.0 if math.isnan(earlier) else earlier)
+        record_outcome(me, row, step.reward, earlier)
+        _mark_stale(me, row)
+
+
+@kernel
+def _test_episode(me: Learner, previous: Sparse) -> None:
+    """Eq. 1 in every state that the episode visited, then the moving average along its path."""
+    settings, length = me.settings[0], me.status[0].path_length
+    for position in range(length):
+        edge = me.edges[me.path[position].edge]
+        prior_count = prior_total = 0.0
+        for cell in range(previous.indptr[edge.row], previous.indptr[edge.row + 1]):
+            prior_total += previous.data[cell]
+            if previous.indices[cell] == edge.target:
+                prior_count = previous.data[cell]
+        log_ratio = log_likelihood_ratio(
+            edge.count,
+            me.rows[edge.row].total,
+            prior_count,
+            prior_total,
+            settings.pseudocount,
+            settings.fading_pseudocount,
+            len(me.states),
+        )
+        me.states[edge.source].log_odds = add_evidence(me.states[edge.source].log_odds, log_ratio)
+    # Every visit must read the weight from before smoothing, so results wait in the path.
+    average = math.nan
+    for position in range(length):
+        entry = me.states[me.edges[me.path[position].edge].source]
+        if entry.advised:
+            start = entry.log_odds if math.isnan(average) else average
+            average = moving_average(start, entry.log_odds, settings.smoothing)
+        me.path[position].log_odds = average if entry.advised else entry.log_odds
+    for position in range(length):
+        me.states[me.edges[me.path[position].edge].source].log_odds = me.path[position].log_odds
+
+
+@kernel
+def _score_reuse(me: Learner) -> None:
+    """Keep the mean returns of episodes that reused the old policy and of those that did not."""
+    status = me.status[0]
+    gain = 0.0
+    for position in range(status.path_length):
+        if not math.isnan(me.path[position].reward):
+            gain += me.path[position].reward
+    status.lowest_return = gain if status.episodes == 0 else min(status.lowest_return, gain)
+    status.highest_return = gain if status.episodes == 0 else max(status.highest_return, gain)
+    if status.reusing:
+        status.reuse_episodes += 1
+        status.reuse_mean += (gain - status.reuse_mean) / status.reuse_episodes
+    else:
+        status.own_mean += (gain - status.own_mean) / (status.episodes + 1 - status.reuse_episodes)
+
+
+@kernel
+def end_episode(me: Learner, previous: Sparse) -> None:
+    settings, status = me.settings[0], me.status[0]
+    if settings.advice == TESTED:
+        _test_episode(me, previous)
+    elif settings.advice == REUSED:
+        _score_reuse(me)
+    status.episodes += 1
+    status.path_length = 0
+    status.epsilon *= settings.decay
+    status.draw_due = settings.model == SAMPLED or settings.advice == REUSED
+
+
+@kernel
+def draw_ahead(me: Learner, rng: np.random.Generator) -> None:
+    """Make the draws that hold for many steps: a model, or whether this episode reuses the old policy."""
+    settings, status = me.settings[0], me.status[0]
+    if settings.model == SAMPLED:
+        draw_model(me, rng)
+    else:
+        span = status.highest_return - status.lowest_return
+        both_tried = 0 < status.reuse_episodes < status.episodes and span > 0.0
+        lead = (status.reuse_mean - status.own_mean) / span if both_tried else 0.0
+        status.reusing = status.episodes == 0 or rng.random() < weight_of(
+            settings.greediness * status.episodes * lead
+        )
+        status.reuse_chance = 1.0 if status.reusing else 0.0
+    status.draw_due = False
+
+
+@kernel
+def fill_weights(me: Learner, shares: np.ndarray, weights: np.ndarray) -> None:
+    """The probability that the previous study holds in each state: 0 where it has nothing to say."""
+    averaged = me.settings[0].model == AVERAGED
+    if averaged:
+        share_posterior(me.evidence[0], shares)
+    for state in range(len(me.states)):
+        if not me.states[state].advised:
+            weights[state] = 0.0
+        elif averaged:
+            weights[state] = hypothesis_weights(me.evidence[0, state], shares)[0]
+        else:
+            weights[state] = weight_of(me.states[state].log_odds)

@@ -1,0 +1,119 @@
+"""What a learner holds. Row s*A + a is one state and action; an edge is one next state of a row.
+
+Edges exist only for transitions that were seen, and are chained twice: by row, to rebuild a row's model,
+and by next state, to tell the rows that lead to a state that its value has moved.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bhtpr.kernels.jit import kernel
+
+NONE = -1
+
+# How counts become a model to plan in.
+POOLED, AVERAGED, SAMPLED, OPTIMISTIC = 0, 1, 2, 3
+# How the chance of following a given policy is set.
+CONSTANT, TESTED, REUSED = 0, 1, 2
+
+
+def _record(floats: str = "", integers: str = "", indexes: str = "", flags: str = "") -> np.dtype:
+    groups = ((floats, "f8"), (integers, "i8"), (indexes, "i4"), (flags, "?"))
+    return np.dtype([(name, kind) for names, kind in groups for name in names.split()], align=True)
+
+
+SETTINGS = _record(
+    floats="""discount epsilon decay smoothing pseudocount strength concentration similar_worth
+    optimism patience step_decay greediness known_after max_reward x0 x1 x2 x3 x4 x5 x6 x7""",
+    integers="model advice n_actions replan_every resample_every",
+    flags="""learns_rewards exact uniform_untried equal_exploration fading_pseudocount
+    different_outcome_scales""",
+)
+STATUS = _record(
+    floats="""epsilon reuse_chance lowest_return highest_return reuse_mean own_mean
+    scale largest_reward reward_range centre spread noise prior_slope prior_offset
+    backlog arrival_total mean_arrival lucky_arrival ceiling step_cost
+    boldness novelty tilt retries novel_retries""",
+    integers="""steps episodes path_length n_edges n_atoms next_revision reuse_episodes
+    queue_head queue_tail pending_head active_head stale_head active_size""",
+    flags="draw_due revision_due reusing uses_mean",
+)
+STATE = _record(
+    floats="value arrival last_move log_odds same similar outcome_same outcome_similar",
+    indexes="first_inbound next_queued next_pending next_active",
+    flags="terminal advised queued pending active",
+)
+ROW = _record(
+    floats="""total prior_total uniform_weight reward outcomes squares
+    prior_reward prior_outcomes prior_squares""",
+    indexes="first_edge next_stale",
+    flags="available stale",
+)
+EDGE = _record(floats="weight count prior_count", indexes="row source target next_in_row next_inbound")
+STEP = _record(floats="reward log_odds", indexes="edge")
+
+
+class Learner(NamedTuple):
+    settings: np.ndarray  # one SETTINGS record
+    status: np.ndarray  # one STATUS record
+    states: np.ndarray
+    rows: np.ndarray
+    edges: np.ndarray
+    q: np.ndarray  # (S*A,): the value of repeating an action until the state changes
+    path: np.ndarray  # this episode's steps
+    advice: np.ndarray  # (S, A): the policy that is followed with probability w(s)
+    evidence: np.ndarray  # (2, S, 3): Mixture's log evidence from transitions, and from outcomes
+    shares: np.ndarray  # (2, len(SHARES)): its posteriors over the hypotheses' shares
+
+
+class Sparse(NamedTuple):
+    """A CSR matrix of shape (S*A, S)."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+    data: np.ndarray
+
+
+@kernel
+def activate(me: Learner, state: int) -> None:
+    """List a state among those whose value depends on other states."""
+    status, entry = me.status[0], me.states[state]
+    if not entry.active:
+        entry.active = True
+        entry.next_active = status.active_head
+        status.active_head = state
+        status.active_size += me.settings[0].n_actions
+
+
+@kernel
+def link_inbound(me: Learner, index: int) -> None:
+    edge = me.edges[index]
+    if edge.target != edge.source:
+        edge.next_inbound = me.states[edge.target].first_inbound
+        me.states[edge.target].first_inbound = index
+
+
+@kernel
+def add_edge(me: Learner, state: int, row: int, target: int) -> int:
+    index = me.status[0].n_edges
+    me.status[0].n_edges += 1
+    edge = me.edges[index]
+    edge.row, edge.source, edge.target = row, state, target
+    edge.weight = edge.count = edge.prior_count = 0.0
+    edge.next_in_row = me.rows[row].first_edge
+    me.rows[row].first_edge = index
+    link_inbound(me, index)
+    activate(me, state)
+    return index
+
+
+@kernel
+def find_or_add_edge(me: Learner, state: int, row: int, target: int) -> int:
+    index = me.rows[row].first_edge
+    # Posterior sampling's atoms come first in the pool, so last in the chain, and hold no data.
+    while index >= me.status[0].n_atoms:
+        if me.edges[index].target == target:
+            return index
+        index = me.edges[index].next_in_row
+    return add_edge(me, state, row, target)

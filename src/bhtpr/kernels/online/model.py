@@ -1,0 +1,164 @@
+"""Keeping the planner's model in step with the data (Algorithm 1, lines 2 and 14)."""
+
+import math
+
+import numpy as np
+
+from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.online.memory import (
+    AVERAGED,
+    NONE,
+    OPTIMISTIC,
+    REUSED,
+    SAMPLED,
+    Learner,
+    Sparse,
+    activate,
+    add_edge,
+)
+from bhtpr.kernels.online.mixture import averaged_row, revise_mixture, reweigh_state
+from bhtpr.kernels.online.outcomes import summarise_outcomes
+from bhtpr.kernels.online.planning import settle
+from bhtpr.kernels.online.posterior import ATOMS
+from bhtpr.kernels.online.rows import commit_row, optimistic_row, pooled_row
+
+REVISION_GROWTH = 1.5  # what all rows share is re-estimated each time the data have grown by this factor
+
+
+@kernel
+def _rebuild(me: Learner, first_row: int, end_row: int) -> None:
+    settings = me.settings[0]
+    for row in range(first_row, end_row):
+        if me.rows[row].available:
+            state = row // settings.n_actions
+            if settings.model == AVERAGED:
+                reward, stay, uniform = averaged_row(me, state, row)
+            elif settings.model == OPTIMISTIC:
+                reward, stay, uniform = optimistic_row(me, row)
+            else:
+                reward, stay, uniform = pooled_row(me, row)
+            commit_row(me, state, row, reward, stay, uniform)
+
+
+@kernel
+def _bound_values(me: Learner) -> None:
+    """From known rewards: their size, and the planner's bound on how many steps a value can have left."""
+    status, discount = me.status[0], me.settings[0].discount
+    reward = arrival = final_arrival = -math.inf
+    largest_reward = largest_arrival = 0.0
+    for entry in me.rows:
+        if entry.available:
+            reward = max(reward, entry.reward)
+            largest_reward = max(largest_reward, abs(entry.reward))
+    for entry in me.states:
+        largest_arrival = max(largest_arrival, abs(entry.arrival))
+        if entry.terminal:
+            final_arrival = max(final_arrival, entry.arrival)
+        else:
+            arrival = max(arrival, entry.arrival)
+    status.scale = largest_reward + largest_arrival if largest_reward + largest_arrival > 0.0 else 1.0
+    status.lucky_arrival = max(
+        (reward + arrival) / (1.0 - discount), max(reward + arrival, 0.0) + reward + final_arrival
+    )
+    if discount > 0.0 and final_arrival > -math.inf and me.settings[0].model != OPTIMISTIC:
+        status.ceiling = (final_arrival - arrival) / discount
+        status.step_cost = status.ceiling * (1.0 - discount) - reward - arrival
+        if status.uses_mean:
+            status.step_cost = 0.0
+
+
+@kernel
+def _reset_values(me: Learner) -> None:
+    """Start from below: good news then spreads in one pass, where bad news would take hundreds."""
+    status, discount = me.status[0], me.settings[0].discount
+    lowest = 0.0
+    for entry in me.rows:
+        if entry.available:
+            lowest = min(lowest, entry.reward)
+    status.arrival_total = 0.0
+    for entry in me.states:
+        entry.value = 0.0 if entry.terminal else lowest / (1.0 - discount)
+        status.arrival_total += entry.arrival + discount * entry.value
+    status.mean_arrival = status.arrival_total / len(me.states)
+
+
+@kernel
+def update_model(me: Learner) -> None:
+    """Rebuild the rows that have new data or, when a revision is due, every row."""
+    settings, status = me.settings[0], me.status[0]
+    shares_estimates = settings.learns_rewards or settings.model == AVERAGED
+    revise = status.revision_due or (shares_estimates and status.steps >= status.next_revision)
+    if revise:
+        if settings.learns_rewards:
+            summarise_outcomes(me)
+            if settings.model == OPTIMISTIC:
+                status.lucky_arrival = max(settings.max_reward, 2.0 * status.scale) / (
+                    1.0 - settings.discount
+                )
+        if status.revision_due:
+            _reset_values(me)
+            status.draw_due |= settings.model == SAMPLED
+        status.next_revision = int(REVISION_GROWTH * status.steps) + 2
+    if revise and settings.model != SAMPLED:
+        # Mixture's hopes are measured against its values, so after a reset those are needed first.
+        for first_pass in (True, False):
+            if first_pass and not (status.revision_due and settings.model == AVERAGED):
+                continue
+            if settings.model == AVERAGED:
+                revise_mixture(me)
+                if first_pass:
+                    status.boldness = 0.0
+            _rebuild(me, 0, len(me.rows))
+            if first_pass:
+                settle(me, 1e-3 * status.scale)
+    status.revision_due = False
+    while status.stale_head != NONE:
+        row = status.stale_head
+        status.stale_head = me.rows[row].next_stale
+        me.rows[row].stale = False
+        state = row // settings.n_actions
+        if settings.model == AVERAGED and reweigh_state(me, state, False):
+            _rebuild(me, state * settings.n_actions, (state + 1) * settings.n_actions)
+        elif settings.model != SAMPLED:
+            _rebuild(me, row, row + 1)
+
+
+@kernel
+def load_model(
+    me: Learner,
+    rewards: np.ndarray,
+    arrival_rewards: np.ndarray,
+    terminal: np.ndarray,
+    available: np.ndarray,
+    previous: Sparse,
+) -> None:
+    """Fill a zeroed learner from the task, and from the previous study if its model borrows from it."""
+    settings, status = me.settings[0], me.status[0]
+    status.queue_head = status.pending_head = status.active_head = status.stale_head = NONE
+    status.epsilon, status.prior_slope = settings.epsilon, 1.0
+    status.revision_due = True
+    status.draw_due = settings.advice == REUSED
+    status.uses_mean = settings.uniform_untried or settings.x5 > 0.0
+    for state in range(len(me.states)):
+        entry = me.states[state]
+        entry.terminal, entry.arrival, entry.first_inbound = terminal[state], arrival_rewards[state], NONE
+        for action in range(settings.n_actions):
+            row = state * settings.n_actions + action
+            me.rows[row].first_edge = NONE
+            me.rows[row].available = available[state, action] and not entry.terminal
+            me.rows[row].reward = rewards[state, action]
+            me.q[row] = -math.inf
+        if status.uses_mean and not entry.terminal:
+            activate(me, state)
+    for row in range(len(me.rows) if settings.model == SAMPLED else 0):
+        for _ in range(ATOMS * me.rows[row].available):
+            status.n_atoms = add_edge(me, row // settings.n_actions, row, 0) + 1
+    for row in range(len(me.rows) if settings.strength > 0.0 else 0):
+        for cell in range(previous.indptr[row], previous.indptr[row + 1]):
+            if me.rows[row].available and previous.data[cell] > 0.0:
+                index = add_edge(me, row // settings.n_actions, row, previous.indices[cell])
+                me.edges[index].prior_count = previous.data[cell]
+                me.rows[row].prior_total += previous.data[cell]
+                me.states[row // settings.n_actions].advised = True
+    if not settings.learns_rewards:
+        _bound_values(me)

@@ -1,0 +1,189 @@
+"""Replanning that does only the work needed to be sure of one state's best actions.
+
+`q` is always exact for the current values V, so a state's Bellman residual is max q - V. Moving a value
+pushes the change into the rows that lead there. Residuals too small to matter yet are left pending, and
+`backlog` bounds them. With residuals of at most ρ, no q is further from its optimum than ρ times the
+expected number of discounted steps left, so planning stops once the best action leads by more than that.
+"""
+
+import math
+
+from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.online.memory import NONE, Learner
+
+TIE = 1e-9  # of the largest reward: actions closer than this are equally good
+ROUGH_TOLERANCE = 1e-6  # of the largest reward: enough where the model is itself a guess or a draw
+MAX_LEAPS = 40
+
+
+@kernel
+def best_q(me: Learner, state: int) -> float:
+    n_actions = me.settings[0].n_actions
+    best = -math.inf
+    for row in range(state * n_actions, (state + 1) * n_actions):
+        best = max(best, me.q[row])
+    return best
+
+
+@kernel
+def enqueue(me: Learner, state: int) -> None:
+    status, entry = me.status[0], me.states[state]
+    if not entry.queued:
+        entry.queued = True
+        entry.next_queued = NONE
+        if status.queue_head == NONE:
+            status.queue_head = state
+        else:
+            me.states[status.queue_tail].next_queued = state
+        status.queue_tail = state
+
+
+@kernel
+def _move(me: Learner, state: int, value: float, notify: bool) -> None:
+    status, entry = me.status[0], me.states[state]
+    change = value - entry.value
+    entry.value = value
+    status.arrival_total += me.settings[0].discount * change
+    index = entry.first_inbound
+    while index != NONE:
+        edge = me.edges[index]
+        before = me.q[edge.row]
+        after = before + edge.weight * change
+        me.q[edge.row] = after
+        # A row that is not the best, before or after, leaves its state's residual as it was.
+        if notify and max(before, after) >= me.states[edge.source].value - 2.0 * status.backlog:
+            enqueue(me, edge.source)
+        index = edge.next_inbound
+
+
+@kernel
+def _mean_residual(me: Learner) -> float:
+    """Rows with a uniform part share one number, the mean worth of arriving anywhere. This is its lag."""
+    status = me.status[0]
+    return status.arrival_total / len(me.states) - status.mean_arrival if status.uses_mean else 0.0
+
+
+@kernel
+def _move_mean(me: Learner, change: float) -> None:
+    if change != 0.0:
+        me.status[0].mean_arrival += change
+        for row in range(len(me.rows)):
+            me.q[row] += me.rows[row].uniform_weight * change
+
+
+@kernel
+def _sweep(me: Learner, threshold: float) -> None:
+    """Gauss-Seidel sweeps, for changes that circulate. When they shrink geometrically, leap to the limit."""
+    status, discount = me.status[0], me.settings[0].discount
+    previous_norm = 0.0
+    leaps = 0
+    while True:
+        largest = norm = overlap = 0.0
+        state = status.active_head
+        while state != NONE:
+            entry = me.states[state]
+            change = best_q(me, state) - entry.value
+            largest = max(largest, abs(change))
+            norm += change * change
+            overlap += change * entry.last_move
+            entry.last_move = change
+            if abs(change) > 0.01 * threshold:
+                _move(me, state, entry.value + change, False)
+            state = entry.next_active
+        _move_mean(me, _mean_residual(me))
+        if largest <= threshold:
+            break
+        ratio = min(overlap / previous_norm, discount) if previous_norm > 0.0 else 0.0
+        misfit = 1.0 - overlap * overlap / (norm * previous_norm) if ratio > 0.5 else 1.0
+        previous_norm = norm
+        if misfit < 0.25 * (1.0 - ratio) ** 2 and leaps < MAX_LEAPS:
+            leaps += 1
+            previous_norm = 0.0
+            state = status.active_head
+            while state != NONE:
+                entry = me.states[state]
+                _move(me, state, entry.value + entry.last_move * ratio / (1.0 - ratio), False)
+                state = entry.next_active
+            _move_mean(me, _mean_residual(me))
+    state = status.active_head
+    while state != NONE:
+        enqueue(me, state)
+        state = me.states[state].next_active
+
+
+@kernel
+def settle(me: Learner, threshold: float) -> None:
+    """Bring every residual within `threshold`."""
+    status = me.status[0]
+    if status.backlog > threshold:
+        while status.pending_head != NONE:
+            me.states[status.pending_head].pending = False
+            enqueue(me, status.pending_head)
+            status.pending_head = me.states[status.pending_head].next_pending
+        status.backlog = 0.0
+    moves = 0
+    while True:
+        state = status.queue_head
+        if state == NONE and abs(_mean_residual(me)) <= threshold:
+            return
+        if state == NONE or moves * me.settings[0].n_actions > 4 * status.active_size:
+            _sweep(me, threshold)
+            moves = 0
+            continue
+        entry = me.states[state]
+        status.queue_head = entry.next_queued
+        entry.queued = False
+        best = best_q(me, state)
+        residual = best - entry.value
+        if abs(residual) > threshold:
+            _move(me, state, best, True)
+            moves += entry.active
+        elif residual != 0.0:
+            status.backlog = max(status.backlog, abs(residual))
+            if not entry.pending:
+                entry.pending = True
+                entry.next_pending = status.pending_head
+                status.pending_head = state
+
+
+@kernel
+def finest_threshold(me: Learner) -> float:
+    settings, scale = me.settings[0], me.status[0].scale
+    rounding = 1e-14 * scale / (1.0 - settings.discount)
+    return max(rounding, scale * (TIE * (1.0 - settings.discount) / 4 if settings.exact else ROUGH_TOLERANCE))
+
+
+@kernel
+def _harmless_residual(me: Learner, state: int) -> float:
+    """The largest residual that cannot change which action is best in `state`."""
+    settings, status = me.settings[0], me.status[0]
+    best = second = -math.inf
+    for row in range(state * settings.n_actions, (state + 1) * settings.n_actions):
+        second = max(second, min(best, me.q[row]))
+        best = max(best, me.q[row])
+    lead = best - second - TIE * status.scale
+    if math.isinf(lead):
+        return math.inf
+    if not settings.exact:
+        return lead * settings.x7
+    harmless = lead * (1.0 - settings.discount) / (4.0 if status.uses_mean else 2.0)
+    # Measured down from `ceiling`, every step costs at least `step_cost`, so a value near the ceiling
+    # has few steps left: errors are within ρ / (step_cost - ρ) of the distance from the ceiling.
+    if status.step_cost > 0.0 and lead > 0.0 and best < status.ceiling:
+        harmless = max(harmless, status.step_cost * lead / (2.0 * (status.ceiling - second)))
+    return harmless
+
+
+@kernel
+def plan_for(me: Learner, state: int) -> None:
+    """Make `q` rank the best actions of `state` as the optimal values of the current model do."""
+    if not me.states[state].active:
+        return
+    status = me.status[0]
+    finest = finest_threshold(me)
+    while True:
+        harmless = max(_harmless_residual(me, state), finest)
+        if status.queue_head == NONE and max(status.backlog, abs(_mean_residual(me))) <= harmless:
+            return
+        # A lead near zero may only be stale, so tighten by stages.
+        settle(me, max(0.8 * harmless, status.backlog / 64.0))

@@ -1,0 +1,70 @@
+"""Turning a row's model into the planner's terms, and the models of the paper's methods and of R-max."""
+
+from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.online.memory import NONE, Learner
+from bhtpr.kernels.online.outcomes import prior_reward
+from bhtpr.kernels.online.planning import enqueue
+
+
+@kernel
+def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float) -> None:
+    index = me.rows[row].first_edge
+    while index != NONE:
+        edge = me.edges[index]
+        edge.weight = per_count * edge.count + per_prior_count * edge.prior_count
+        index = edge.next_in_row
+
+
+@kernel
+def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, uniform: float) -> None:
+    """Set `q` from a row whose edges hold probabilities; `stay` and `uniform` are the mass they lack.
+
+    Returning to the same state is solved in closed form, so `q` never depends on its own state's value.
+    """
+    discount, entry = me.settings[0].discount, me.rows[row]
+    worth = reward + stay * me.states[state].arrival + uniform * me.status[0].mean_arrival
+    index = entry.first_edge
+    while index != NONE:
+        edge = me.edges[index]
+        target = me.states[edge.target]
+        worth += edge.weight * target.arrival
+        if edge.target == state:
+            stay += edge.weight
+        else:
+            worth += edge.weight * discount * target.value
+        index = edge.next_in_row
+    repeats = 1.0 / (1.0 - discount * stay)
+    index = entry.first_edge
+    while index != NONE:
+        me.edges[index].weight *= discount * repeats
+        index = me.edges[index].next_in_row
+    entry.uniform_weight = uniform * repeats
+    me.q[row] = worth * repeats
+    enqueue(me, state)
+
+
+@kernel
+def pooled_row(me: Learner, row: int) -> tuple[float, float, float]:
+    """The posterior mean of Dirichlet(α/S + strength N_prior + N): with α = strength = 0, the MLE."""
+    settings, entry = me.settings[0], me.rows[row]
+    reward = entry.reward
+    if settings.learns_rewards:
+        borrowed = settings.strength * entry.prior_outcomes
+        observed = entry.outcomes + borrowed
+        reward = me.status[0].centre
+        if observed > 0.0:
+            reward = entry.reward + (prior_reward(me, row) - entry.reward) * borrowed / observed
+    mass = entry.total + settings.strength * entry.prior_total + settings.concentration
+    if mass == 0.0:
+        return (reward, 0.0, 1.0) if settings.uniform_untried else (reward, 1.0, 0.0)
+    weigh_edges(me, row, 1.0 / mass, settings.strength / mass)
+    return reward, 0.0, settings.concentration / mass
+
+
+@kernel
+def optimistic_row(me: Learner, row: int) -> tuple[float, float, float]:
+    """R-max: a pair is worth the most that anything can be until it has been tried often enough."""
+    if me.rows[row].total >= me.settings[0].known_after:
+        return pooled_row(me, row)
+    weigh_edges(me, row, 0.0, 0.0)
+    return me.status[0].lucky_arrival, 0.0, 0.0
