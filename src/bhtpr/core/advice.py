@@ -1,10 +1,11 @@
-"""The policy that a previous study recommends, π_prior: (S, A), with a row of zeros where it has no advice."""
+"""What a previous study recommends, π_prior: (S, A), with a row of zeros where it has no advice."""
 
 import numpy as np
 from scipy import sparse
 
+from bhtpr.core.model import Model
 from bhtpr.core.pair_matrix import row_sums
-from bhtpr.core.planning import Model, optimum
+from bhtpr.core.planning import optimum
 from bhtpr.core.task import Task
 
 TIE = 1e-9
@@ -44,7 +45,7 @@ def planned_advice(
     expected.setflags(write=False)
 
     model = Model(frequencies, expected)
-    values, _ = optimum(model, discount)
+    values, _ = optimum(model, discount, 0.0, 0.0)
     margin = TIE * np.abs(values) + 1e-13 * np.abs(values).max() / (1 - discount)
     q_values = model.q_values(values, discount)
     return shares_of(tried & (q_values >= (q_values.max(axis=1) - margin)[:, None]), task)

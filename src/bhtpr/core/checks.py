@@ -150,3 +150,24 @@ def policy_matrix(policy: Any, n_states: int, n_actions: int) -> np.ndarray:
         )
     matrix = finite_array(policy, "policy", policy.shape, signed=False)
     return matrix / divisors(matrix.sum(axis=1), "policy", may_be_empty=True)[:, None]
+
+
+def acting_policy(policy: Any, available: np.ndarray, terminal: np.ndarray) -> np.ndarray:
+    """A policy that takes only available actions, in every state but the terminal ones. It keeps its shape."""
+    policy = as_array(policy, "policy")
+    if policy.shape == terminal.shape:
+        policy = index_array(policy, "policy", available.shape[1], low=-1)
+        policy[terminal] = -1
+        wrong = (policy < 0) | ~available[np.arange(len(policy)), policy]
+    else:
+        policy = policy_matrix(policy, *available.shape)
+        policy[terminal] = 0.0
+        wrong = ~policy.any(axis=1) | ((policy > 0) & ~available).any(axis=1)
+    wrong &= ~terminal
+    if wrong.any():
+        state = wrong.argmax()
+        raise InputError(
+            f"policy is {policy[state]} at state {state}. It must choose among the actions "
+            f"available there: {np.flatnonzero(available[state]).tolist()}."
+        )
+    return policy

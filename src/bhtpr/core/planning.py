@@ -1,38 +1,99 @@
-"""Optimal values of a model with no step limit, by policy iteration."""
+"""Optimal values of a model with no step limit.
 
-from typing import NamedTuple
+Undiscounted, an episode has a total reward if it ends, or if it comes to idle among actions that pay
+nothing. Idling is treated as one more way to end. Policy iteration starts from a policy that surely ends and
+switches only for a strict gain, so it can leave such policies only for a cycle that gains without bound.
+"""
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import linalg
+from scipy.sparse import csgraph
 
+from bhtpr.core.model import Model
 from bhtpr.errors import ConvergenceError
-from bhtpr.kernels.solving.backups import improve_in_place
+from bhtpr.kernels.solving.backups import drop_leaking, improve_in_place
+from bhtpr.kernels.solving.discounted import discounted_optimum
+
+_ROUNDS = 10_000
+_SWEEPS = 30
+# Closer to 1 than this, dividing by 1 - discount magnifies rounding too much for iteration to be trusted.
+_ITERATIVE_DISCOUNT = 1 - 1e-6
 
 
-class Model(NamedTuple):
-    transitions: sparse.csr_array
-    rewards: np.ndarray
+def optimum(model: Model, discount: float, absolute: float, relative: float) -> tuple[np.ndarray, np.ndarray]:
+    """Values and a policy that attains them, with action -1 where there is none to take.
 
-    @property
-    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        matrix = self.transitions
-        return matrix.indptr.view(np.uint32), matrix.indices.view(np.uint32), matrix.data, self.rewards
-
-    def q_values(self, values: np.ndarray, discount: float) -> np.ndarray:
-        return self.rewards + discount * (self.transitions @ values).reshape(self.rewards.shape)
-
-
-def optimum(model: Model, discount: float) -> tuple[np.ndarray, np.ndarray]:
-    n_states, n_actions = model.rewards.shape
-    values, policy = np.zeros(n_states), model.rewards.argmax(axis=1)
-    live = np.flatnonzero(model.rewards.max(axis=1) > -np.inf)
-    for _ in range(10_000):
-        rows = live * n_actions + policy[live]
-        system = sparse.eye_array(len(live)) - discount * model.transitions[rows][:, live]
-        values[live] = linalg.spsolve(system.tocsc(), model.rewards.reshape(-1)[rows])
-        before = policy.copy()
-        improve_in_place(*model.arrays, discount, 1e-13 * np.abs(values).max(), 30, values, policy)
-        if np.array_equal(before, policy):
+    The error is within both `absolute` and `relative` times the size of the rewards, or is that of rounding.
+    """
+    if discount == 1:
+        idle = _idle_actions(model)
+        values, policy = _policy_iteration(model, discount, _ending_policy(model, idle.any(axis=1)))
+        return values, np.where((policy < 0) & idle.any(axis=1), idle.argmax(axis=1), policy)
+    if discount <= _ITERATIVE_DISCOUNT:
+        values, policy, converged = discounted_optimum(model.matrix, model.rewards, discount, absolute, relative)
+        if converged:
             return values, policy
-    raise ConvergenceError("Policy iteration did not settle.")
+    greedy = np.where(model.rewards.max(axis=1) > -np.inf, model.rewards.argmax(axis=1), -1)
+    return _policy_iteration(model, discount, greedy)
+
+
+def no_total(state: int, reason: str) -> ConvergenceError:
+    return ConvergenceError(
+        f"The undiscounted value of state {state} is unbounded or has no limit: {reason}. "
+        "Give a discount below 1, or a horizon."
+    )
+
+
+def _policy_iteration(model: Model, discount: float, policy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # Rounding can make either of two equal policies look better than the other. Meeting one again ends it.
+    met = set()
+    for _ in range(_ROUNDS):
+        met.add(hash(policy.tobytes()))
+        chain = model.chain(policy)
+        values = chain.values(discount)
+        improved = policy.copy()
+        improve_in_place(model.matrix, model.rewards, discount, _SWEEPS, values.copy(), improved)
+        if discount == 1:
+            _undo_endless_switches(model, improved, policy)
+        if hash(improved.tobytes()) in met:
+            chain.check_length(discount)
+            return values, policy
+        policy = improved
+    raise ConvergenceError(f"Policy iteration did not settle in {_ROUNDS:,} rounds. Give a lower discount.")
+
+
+def _undo_endless_switches(model: Model, improved: np.ndarray, before: np.ndarray) -> None:
+    """A new cycle gains for ever, unless it only ties and rounding made it look better."""
+    while (recurrent := (chain := model.chain(improved)).recurrent()).any():
+        gaining = chain.gaining(recurrent)
+        if gaining.any():
+            raise no_total(int(gaining.argmax()), "a policy can keep returning there and gaining reward")
+        improved[recurrent] = before[recurrent]
+
+
+def _idle_actions(model: Model) -> np.ndarray:
+    """(S, A): the actions that pay nothing and lead only to states with more such actions."""
+    idle = model.rewards == 0
+    incoming = model.transitions.tocsc()
+    drop_leaking(incoming.indptr, incoming.indices, idle)
+    return idle
+
+
+def _ending_policy(model: Model, can_idle: np.ndarray) -> np.ndarray:
+    """A policy that follows the likeliest short path to an end, and so ends with probability 1."""
+    n_states, n_actions = model.rewards.shape
+    usable = model.rewards > -np.inf
+    ends = can_idle | ~usable.any(axis=1)
+    # Nodes are the states and then the pairs. Edges run backwards: from next state to pair to state.
+    waits = model.transitions.T.tocsr()
+    waits.data = 1 / np.maximum(waits.data, 1e-9)
+    pairs = np.flatnonzero(usable).astype(np.int32)
+    owners = sparse.csr_array((np.ones(len(pairs)), (pairs, pairs // n_actions)), (usable.size, n_states))
+    graph = sparse.block_array([[None, waits], [owners, None]], format="csr")
+    distances, came_from, _ = csgraph.dijkstra(
+        graph, indices=np.flatnonzero(ends), return_predecessors=True, min_only=True
+    )
+    trapped = np.isinf(distances[:n_states])
+    if trapped.any():
+        raise no_total(int(trapped.argmax()), "from there no policy ends the episode or stops being paid")
+    return np.where(ends, -1, (came_from[:n_states].astype(np.int64) - n_states) % n_actions)

@@ -1,60 +1,125 @@
-"""Optimal values and the values of a policy."""
+"""Optimal values, and the values of a given policy.
 
-from dataclasses import dataclass
+| discount | horizon | criterion |
+| --- | --- | --- |
+| given | | discounted, with no step limit |
+| | given | the total over that many steps |
+| given | given | discounted, over that many steps |
+| | | the total over the world's own horizon, or with no limit if it has none |
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import linalg
 
 from bhtpr.core import checks
 from bhtpr.core.mdp import MDP
-from bhtpr.core.planning import Model, optimum
+from bhtpr.core.model import Model
+from bhtpr.core.planning import no_total, optimum
+from bhtpr.errors import ConvergenceError, InputError
 from bhtpr.kernels.solving.backups import backward_induction
 
+MAX_SCHEDULE_ENTRIES = 10**9
+# With small rewards the tolerance shrinks too, so that their unit never changes the policy.
+_RELATIVE_TOLERANCE = 1e-7
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Solution:
+    """Optimal `values`, (S,), and an optimal `policy`, (S,). With a horizon, both are for the first step."""
+
+    world: MDP
+    discount: float
+    horizon: int | None
     values: np.ndarray
-    q_values: np.ndarray
     policy: np.ndarray
-    start_value: float
+    _next_values: np.ndarray = field(repr=False)
+
+    @property
+    def start_value(self) -> float:
+        """The optimal expected return from the world's start distribution."""
+        return float(self.world.start @ self.values)
+
+    @cached_property
+    def q_values(self) -> np.ndarray:
+        """(S, A): 0 in terminal states, and otherwise -inf for unavailable actions."""
+        q_values = _model(self.world).q_values(self._next_values, self.discount)
+        q_values[self.world.terminal] = 0.0
+        return q_values
+
+    def schedule(self) -> np.ndarray:
+        """(horizon, S): the optimal action at each step, which changes as time runs out."""
+        if self.horizon is None:
+            raise InputError("With no horizon, the same policy is optimal at every step. Use .policy.")
+        if self.horizon * self.world.n_states > MAX_SCHEDULE_ENTRIES:
+            raise InputError(f"A schedule is limited to {MAX_SCHEDULE_ENTRIES:,} actions. Shorten the horizon.")
+        model, values = _model(self.world), np.zeros(self.world.n_states)
+        actions = np.empty((self.horizon, self.world.n_states), dtype=np.int32)
+        for step in reversed(range(self.horizon)):
+            values, actions[step] = _step_back(model, self.discount, values)
+        return actions
+
+
+def solve(
+    world: MDP, discount: float | None = None, horizon: int | None = None, *, tolerance: float = 1e-7
+) -> Solution:
+    """Optimal values and a policy. Discounted values are within `tolerance`; others are exact to rounding."""
+    discount, horizon = _criterion(world, discount, horizon)
+    tolerance = checks.real_number(tolerance, "tolerance", 0.0)
+    model = _model(world)
+    if horizon is None:
+        values, policy = optimum(model, discount, tolerance, _RELATIVE_TOLERANCE)
+        later, policy = values, np.maximum(policy, 0)
+    else:
+        later = backward_induction(model.matrix, model.rewards, discount, horizon - 1, np.zeros(world.n_states))
+        values, policy = _step_back(model, discount, later)
+    _check_finite(values)
+    return Solution(world, discount, horizon, values, policy, later.copy())
+
+
+def evaluate(world: MDP, policy: Any, discount: float | None = None, horizon: int | None = None) -> np.ndarray:
+    """The (S,) values of (S,) actions or of (S, A) probabilities, exact to rounding."""
+    discount, horizon = _criterion(world, discount, horizon)
+    model = _model(world)
+    choices = checks.acting_policy(policy, world.available, world.terminal)
+    chain = model.chain(choices)
+    if horizon is not None:
+        return _check_finite(chain.values_within(discount, horizon))
+    if discount == 1 and (recurrent := chain.recurrent()).any():
+        paid = recurrent & (chain.rewards != 0)
+        if paid.any():
+            raise no_total(int(paid.argmax()), "the policy keeps returning there and being paid")
+        choices[recurrent] = -1 if choices.ndim == 1 else 0.0
+        chain = model.chain(choices)
+    chain.check_length(discount)
+    return _check_finite(chain.values(discount))
 
 
 def _criterion(world: MDP, discount: float | None, horizon: int | None) -> tuple[float, int | None]:
+    if not isinstance(world, MDP):
+        raise InputError(
+            f"Give an MDP, not a {type(world).__name__}. MDP.from_gymnasium makes one from an environment."
+        )
     if discount is None:
         return 1.0, world.horizon if horizon is None else checks.checked_horizon(horizon)
     return checks.real_number(discount, "discount", 0.0, 1.0), checks.checked_horizon(horizon)
 
 
-def solve(world: MDP, discount: float | None = None, horizon: int | None = None) -> Solution:
-    discount, horizon = _criterion(world, discount, horizon)
-    model = Model(world.transitions, world.expected_rewards)
-    if horizon is None:
-        values, policy = optimum(model, discount)
-        q_values = model.q_values(values, discount)
-    else:
-        values, policy = np.zeros(world.n_states), np.zeros(world.n_states, dtype=np.int64)
-        backward_induction(*model.arrays, discount, horizon - 1, values, policy)
-        q_values = model.q_values(values, discount)
-        backward_induction(*model.arrays, discount, 1, values, policy)
-    q_values[world.terminal] = 0.0
-    return Solution(values, q_values, policy, float(world.start @ values))
+def _model(world: MDP) -> Model:
+    return Model(world.transitions, world.expected_rewards)
 
 
-def evaluate(
-    world: MDP, policy: Any, discount: float | None = None, horizon: int | None = None
-) -> np.ndarray:
-    discount, horizon = _criterion(world, discount, horizon)
-    shares = checks.policy_matrix(policy, world.n_states, world.n_actions) * ~world.terminal[:, None]
-    rewards = (np.where(shares > 0, world.expected_rewards, 0.0) * shares).sum(axis=1)
-    mixer = sparse.csr_array(
-        (shares.ravel(), np.arange(shares.size), np.arange(0, shares.size + 1, world.n_actions))
-    )
-    chain = discount * (mixer @ world.transitions)
-    if horizon is None:
-        return linalg.spsolve((sparse.eye_array(world.n_states) - chain).tocsc(), rewards)
-    values = np.zeros(world.n_states)
-    for _ in range(horizon):
-        values = rewards + chain @ values
+def _step_back(model: Model, discount: float, later: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    q_values = model.q_values(later, discount)
+    policy = q_values.argmax(axis=1)
+    values = q_values[np.arange(len(policy)), policy]
+    return np.where(values == -np.inf, 0.0, values), policy
+
+
+def _check_finite(values: np.ndarray) -> np.ndarray:
+    finite = np.isfinite(values)
+    if not finite.all():
+        raise ConvergenceError(f"The value of state {finite.argmin()} overflows. Scale the rewards down.")
     return values

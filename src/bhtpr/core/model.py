@@ -1,0 +1,104 @@
+"""A known model in the form that the solving kernels take, and the chain that a policy makes of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph, linalg
+
+from bhtpr.errors import ConvergenceError
+from bhtpr.kernels.solving.backups import Matrix, backward_induction
+from bhtpr.kernels.solving.chains import chosen_chain, mixed_chain
+from bhtpr.kernels.solving.linear import settle
+
+# Rounding errors grow with the length of an episode. Past this they could reach a value's fifth digit.
+MAX_EXPECTED_STEPS = 2e9
+_ITERATIONS = 500
+
+
+class Chain(NamedTuple):
+    """(S, S) transitions, whose row is empty where an episode ends, and (S,) expected rewards."""
+
+    matrix: Matrix
+    rewards: np.ndarray
+
+    def graph(self) -> sparse.csr_array:
+        starts, targets, chances = self.matrix
+        shape = (len(self.rewards),) * 2
+        return sparse.csr_array((chances, targets.view(np.int32), starts.view(np.int32)), shape, copy=True)
+
+    def recurrent(self) -> np.ndarray:
+        """The states that an episode, once there, visits for ever."""
+        graph = self.graph()
+        n_classes, classes = csgraph.connected_components(graph, connection="strong")
+        lengths = np.diff(graph.indptr)
+        sources = np.repeat(classes, lengths)
+        closed = np.ones(n_classes, dtype=bool)
+        closed[sources[sources != classes[graph.indices]]] = False
+        return closed[classes] & (lengths > 0)
+
+    def gaining(self, recurrent: np.ndarray) -> np.ndarray:
+        """One state of each recurrent class whose cycles pay more than nothing."""
+        gaining = np.zeros(len(recurrent), dtype=bool)
+        if not (self.rewards[recurrent] > 0).any():
+            return gaining
+        states = np.flatnonzero(recurrent)
+        graph = self.graph()[states][:, states]
+        _, classes = csgraph.connected_components(graph, connection="strong")
+        anchors = np.unique(classes, return_index=True)[1]
+        # With nothing counted after a return to an anchor, its value is the reward of one cycle.
+        graph.data[np.isin(graph.indices, anchors)] = 0.0
+        matrix = (graph.indptr.astype(np.uint32), graph.indices.astype(np.uint32), graph.data)
+        net, gross = (Chain(matrix, paid[states]).values(1.0) for paid in (self.rewards, np.abs(self.rewards)))
+        gaining[states[anchors]] = net[anchors] > 1e-12 * gross[anchors]
+        return gaining
+
+    def values(self, discount: float) -> np.ndarray:
+        """Exact to rounding. At a discount of 1, no state may be recurrent."""
+        values = np.zeros(len(self.rewards))
+        if settle(self.matrix, self.rewards, discount, 0.0, _ITERATIONS, values):
+            return values
+        # Chains that defeat iteration mix slowly, and those tend to have sparse factors.
+        system = sparse.eye_array(len(values)) - discount * self.graph()
+        try:
+            return linalg.splu(system.tocsc()).solve(self.rewards)
+        except RuntimeError as error:
+            raise _too_long(int(self.graph().diagonal().argmax())) from error
+
+    def values_within(self, discount: float, steps: int) -> np.ndarray:
+        return backward_induction(self.matrix, self.rewards[:, None].copy(), discount, steps, np.zeros(len(self.rewards)))
+
+    def check_length(self, discount: float) -> None:
+        """Refuse a chain whose values rounding would spoil."""
+        if (1 - discount) * MAX_EXPECTED_STEPS < 1:
+            steps = Chain(self.matrix, np.ones(len(self.rewards))).values(discount)
+            spoilt = ~((steps > 0.5) & (steps < MAX_EXPECTED_STEPS))
+            if spoilt.any():
+                raise _too_long(int(spoilt.argmax()))
+
+
+class Model(NamedTuple):
+    """Read-only (S·A, S) transitions, and (S, A) expected rewards that are -inf where no step can be taken."""
+
+    transitions: sparse.csr_array
+    rewards: np.ndarray
+
+    @property
+    def matrix(self) -> Matrix:
+        transitions = self.transitions
+        return transitions.indptr.view(np.uint32), transitions.indices.view(np.uint32), transitions.data
+
+    def q_values(self, values: np.ndarray, discount: float) -> np.ndarray:
+        return self.rewards + discount * (self.transitions @ values).reshape(self.rewards.shape)
+
+    def chain(self, policy: np.ndarray) -> Chain:
+        """Under (S,) actions or (S, A) probabilities. Action -1, or a row of zeros, ends the episode."""
+        build = chosen_chain if policy.ndim == 1 else mixed_chain
+        return Chain(*build(self.matrix, self.rewards, policy))
+
+
+def _too_long(state: int) -> ConvergenceError:
+    return ConvergenceError(
+        f"Episodes from state {state} last over {MAX_EXPECTED_STEPS:,.0f} steps on average, too long for its "
+        "value to be computed accurately. Give a lower discount, or a horizon."
+    )

@@ -1,0 +1,104 @@
+"""Optimal discounted values by policy iteration with inexact evaluation.
+
+If one backup changes every value by between `low` and `high`, the optimal values exceed the backed-up ones by
+between γ/(1 - γ) times each (MacQueen, 1966). Only that bound ends the iteration, however the values arose.
+"""
+
+import numpy as np
+
+from bhtpr.kernels.jit import allocating_kernel, kernel
+from bhtpr.kernels.solving.backups import NOISE, Matrix, expectation
+from bhtpr.kernels.solving.chains import chosen_chain
+from bhtpr.kernels.solving.linear import settle
+from bhtpr.kernels.solving.outward import sweep_outward
+
+_ROUNDS = 300
+_EVALUATION_BUDGET = 100
+
+
+@allocating_kernel
+def discounted_optimum(
+    matrix: Matrix, rewards: np.ndarray, discount: float, absolute: float, relative: float
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Values, a policy, and whether the error is within both `absolute` and `relative` times the rewards."""
+    n_states, n_actions = rewards.shape
+    values, policy = np.zeros(n_states), np.empty(n_states, np.int64)
+    scale = 0.0
+    for state in range(n_states):
+        best, policy[state] = -np.inf, -1
+        for action in range(n_actions):
+            if rewards[state, action] > best:
+                best, policy[state] = rewards[state, action], action
+        if policy[state] >= 0:
+            values[state], scale = best, max(scale, abs(best))
+    tolerance = min(absolute, relative * scale)
+    if sweep_outward(matrix, rewards, discount, tolerance, values, policy):
+        return values, policy, True
+
+    # ceilings[row] + drift bounds an action's value from above. Drift adds up the largest rise of each round.
+    ceilings, drift = np.empty(rewards.size), 0.0
+    ceilings[:] = np.inf
+    backed, seen = np.empty(n_states), values.copy()
+    enough = tolerance * (1 - discount)
+    target = 0.01 * scale
+    for _ in range(_ROUNDS):
+        chain, paid = chosen_chain(matrix, rewards, policy)
+        settle(chain, paid, discount, target, _EVALUATION_BUDGET, values)
+        rise = -np.inf
+        for state in range(n_states):
+            if policy[state] < 0:
+                values[state] = 0.0
+            rise = max(rise, values[state] - seen[state])
+            seen[state] = values[state]
+        drift += discount * rise
+        switched = _back_up(matrix, rewards, discount, values, ceilings, drift, backed, policy)
+        low, high, largest, total = np.inf, -np.inf, 0.0, 0.0
+        for state in range(n_states):
+            change = backed[state] - values[state]
+            low, high, largest = min(low, change), max(high, change), max(largest, abs(backed[state]))
+            total += change
+        # Drift far beyond the values has lost the digits that the ceilings depend on.
+        if not (abs(total) < np.inf and abs(drift) <= 1e3 * max(largest, scale)):
+            break
+        values, backed = backed, values
+        if high - low <= 2 * max(enough, NOISE * largest):
+            for state in range(n_states):
+                if policy[state] >= 0:
+                    values[state] += discount / (1 - discount) * (low + high) / 2
+            return values, policy, True
+        target = max(enough / 2, (high - low) * min(0.03, switched / n_states))
+    return values, policy, False
+
+
+@kernel
+def _back_up(
+    matrix: Matrix,
+    rewards: np.ndarray,
+    discount: float,
+    values: np.ndarray,
+    ceilings: np.ndarray,
+    drift: float,
+    backed: np.ndarray,
+    policy: np.ndarray,
+) -> int:
+    """One backup that skips the actions that cannot win. Returns how many states changed their action."""
+    n_states, n_actions = rewards.shape
+    switched = 0
+    for state in range(n_states):
+        held = policy[state]
+        if held < 0:
+            backed[state] = 0.0
+            continue
+        first_row = state * n_actions
+        best = rewards[state, held] + discount * expectation(matrix, first_row + held, values)
+        ceilings[first_row + held] = best - drift
+        for action in range(n_actions):
+            row = np.uint64(first_row + action)
+            if action != held and ceilings[row] + drift > best:
+                value = rewards[state, action] + discount * expectation(matrix, first_row + action, values)
+                ceilings[row] = value - drift
+                if value > best:
+                    best, policy[state] = value, action
+        backed[state] = best
+        switched += policy[state] != held
+    return switched
