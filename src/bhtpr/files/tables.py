@@ -59,6 +59,7 @@ class Table:
             self._source = DelimitedFile(path, wanted, decimal_mark)
             self.notation = self._source.notation
         self.header: list[str] = self._source.header
+        self.first_row: int = self._source.first_row
         if not any(self.header):
             raise InputError(f"{self.name} is empty. It needs a row of column names, with the data below.")
 
@@ -70,7 +71,7 @@ class Table:
         positions = {column: self._position(column) for column in columns}
         headers = {column: self.header[position] for column, position in positions.items()}
         frames = self._source.frames(sorted(set(positions.values())), {positions[name] for name in labels})
-        start, first_row = 0, self._source.first_row
+        start, first_row = 0, self.first_row
         with self._reporting_damage():
             for frame in frames:
                 frame = pl.DataFrame({column: frame[str(at)] for column, at in positions.items()})

@@ -1,0 +1,159 @@
+"""From a table with one row per participant and decision point to records of transitions."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from bhtpr.errors import InputError
+from bhtpr.files.cells import meaning, quoted
+from bhtpr.files.rows import Rows, concatenate
+from bhtpr.files.tables import Table
+from bhtpr.study.encoding import encode, label_columns
+from bhtpr.study.layout import (
+    EXPORT_COLUMNS,
+    EXPORT_MARK,
+    EXPORT_VERSION,
+    Layout,
+    export_layout,
+    previous_layout,
+)
+from bhtpr.study.linking import link
+from bhtpr.study.ordering import number_participants, number_series, sort_order
+from bhtpr.study.records import Records
+from bhtpr.study.schedule import consecutive
+from bhtpr.study.sections import Previous
+from bhtpr.study.spec import Study
+from bhtpr.study.states import MISSING
+from bhtpr.study.times import Times, read_times
+
+Arrays = dict[str, np.ndarray]
+
+
+def read_records(
+    study: Study, source: Any, *, previous: bool = False, controls: Sequence[str] = ()
+) -> Records:
+    """Read a file or a frame. With `previous`, the names and codes under [previous] are tried first."""
+    notes: list[str] = []
+    table, layout = _open(study, source, previous, notes)
+    arrays, times = _load(table, layout, controls, notes)
+    rows = len(times.known)
+    if not rows and table.is_file and layout.kind != "export":
+        raise InputError(f"{table.name} has column names but no rows. Export it again with its data.")
+    placed = times.known & (arrays.get("series", arrays["participant"]) != MISSING)
+    arrays["ticks"], times.ticks = times.ticks, times.ticks[:0].copy()
+    if not placed.all():
+        _take(arrays, placed)
+    dropped = {"no participant or time": rows - len(arrays["row"])}
+    _take(arrays, sort_order(arrays.get("series", arrays["participant"]), arrays["ticks"]))
+    dropped["duplicate"] = _remove_duplicates(arrays, table, layout)
+
+    series, ticks = arrays.pop("series", arrays["participant"]), arrays.pop("ticks")
+    same_series = series[1:] == series[:-1]
+    if times.max_gap is None:
+        linked = consecutive(ticks, same_series, layout.time_rules.per_day, notes)
+    else:
+        linked = same_series & (np.diff(ticks) <= times.max_gap)
+    if same_series.any() and not linked.any() and layout.kind != "export":
+        notes.append(
+            f"No two rows are consecutive decision points. If {quoted(layout.time[0])} goes up by more than "
+            "1 from one decision to the next, set max_gap under [time] in the study file."
+        )
+    del series, ticks
+    return link(study, table, layout, arrays, same_series, linked, dropped, notes)
+
+
+def _open(study: Study, source: Any, previous: bool, notes: list[str]) -> tuple[Table, Layout]:
+    layouts = [study.layout]
+    if study.previous != Previous():
+        layouts.insert(0 if previous else 1, previous_layout(study))
+    wanted = {column for layout in layouts for column in layout.columns} | set(EXPORT_COLUMNS)
+    table = Table(source, wanted, **layouts[0].table.model_dump())
+    export = export_layout(study, table.has)
+    if table.has(EXPORT_MARK) or all(map(table.has, [*EXPORT_COLUMNS, *export.columns])):
+        return Table(source, wanted) if table.is_file and table.notation.stated else table, export
+    layout = min(layouts, key=lambda layout: sum(not table.has(column) for column in layout.columns))
+    if layout.table != layouts[0].table:
+        table = Table(source, wanted, **layout.table.model_dump())
+    if len(layouts) > 1:
+        names = (
+            "under [previous]" if layout.kind == "previous" else "of this study, not those under [previous]"
+        )
+        notes.append(f"The table was read with the column names and codes {names}.")
+    if table.notation.decimal_mark == "," and not table.notation.stated:
+        notes.append("Commas in numbers were read as decimal marks, as some of them can be nothing else.")
+    return table, layout
+
+
+def _load(table: Table, layout: Layout, controls: Sequence[str], notes: list[str]) -> tuple[Arrays, Times]:
+    """Encode the values batch by batch. Only the columns that order the rows are ever held whole."""
+    parts: dict[str, list[np.ndarray]] = defaultdict(list)
+    batches = []
+    version = [EXPORT_MARK] if table.has(EXPORT_MARK) else []
+    for rows in table.batches([*layout.columns, *controls, *version], label_columns(layout)):
+        if version:
+            readable = ~(rows.numbers(EXPORT_MARK) > EXPORT_VERSION)
+            rows.require(readable, EXPORT_MARK, "is a newer export format. Upgrade bhtpr.")
+        for name, values in encode(rows, layout, controls).items():
+            parts[name].append(values)
+        batches.append(replace(rows, frame=pl.DataFrame([_compact(rows.frame[key]) for key in layout.keys])))
+    keys = concatenate(batches)
+    del batches
+    arrays = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    arrays["row"] = keys.positions
+    arrays["participant"] = number_participants(keys, layout.participant, layout.kind == "export", notes)
+    if layout.episode:
+        arrays["series"] = number_series(keys, layout.episode, arrays["participant"])
+    return arrays, read_times(keys, layout, notes)
+
+
+def _compact(cells: pl.Series) -> pl.Series:
+    """Whole numbers in 32 bits, if their differences fit too."""
+    low: Any = cells.min() if cells.dtype.is_integer() else None
+    high: Any = cells.max() if low is not None else None
+    return cells.cast(pl.Int32) if low is not None and max(-low, high) < 2**30 else cells
+
+
+def _take(arrays: Arrays, which: np.ndarray | None) -> None:
+    if which is not None:
+        for name, values in arrays.items():
+            arrays[name] = values[which]
+
+
+def _remove_duplicates(arrays: Arrays, table: Table, layout: Layout) -> int:
+    series, ticks = arrays.get("series", arrays["participant"]), arrays["ticks"]
+    repeats = np.flatnonzero((series[1:] == series[:-1]) & (ticks[1:] == ticks[:-1])) + 1
+    if len(repeats):
+        _check_duplicates(table, layout, arrays["row"][repeats - 1], arrays["row"][repeats])
+        kept = np.ones(len(ticks), bool)
+        kept[repeats] = False
+        _take(arrays, kept)
+    return len(repeats)
+
+
+def _check_duplicates(table: Table, layout: Layout, originals: np.ndarray, repeats: np.ndarray) -> None:
+    """Read these rows again, as two different measurements may have been encoded as one state."""
+    wanted = np.zeros(int(repeats.max()) + 2, bool)
+    wanted[originals] = wanted[repeats] = True
+
+    def among(batch: Rows) -> Rows:
+        kept = wanted.take(batch.positions, mode="clip")
+        return replace(batch, frame=batch.frame.filter(kept), positions=batch.positions[kept])
+
+    rows = concatenate([among(batch) for batch in table.batches(layout.columns, label_columns(layout))])
+    first, second = np.searchsorted(rows.positions, originals), np.searchsorted(rows.positions, repeats)
+    for column in layout.columns[len(layout.keys) :]:
+        cells = rows.frame[column]
+        for pair in cells.gather(first).ne_missing(cells.gather(second)).arg_true():
+            one, other = int(first[pair]), int(second[pair])
+            values = {meaning(cells[at], rows.notation) for at in (one, other)}
+            if len(values) > 1 and not values <= layout.missing:
+                rows.fail(
+                    other,
+                    column,
+                    f"conflicts with {quoted(cells[one])} in row {rows.row_number(one)}, a duplicate with "
+                    "the same participant and time. Delete one row, or name more time or episode columns.",
+                )
