@@ -66,7 +66,7 @@ class Chain(NamedTuple):
             raise _too_long(int(self.graph().diagonal().argmax())) from error
 
     def values_within(self, discount: float, steps: int) -> np.ndarray:
-        return backward_induction(self.matrix, self.rewards[:, None].copy(), discount, steps, np.zeros(len(self.rewards)))
+        return backward_induction(self.matrix, self.rewards[:, None].copy(), discount, steps)
 
     def check_length(self, discount: float) -> None:
         """Refuse a chain whose values rounding would spoil."""

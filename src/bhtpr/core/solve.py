@@ -73,7 +73,7 @@ def solve(
         values, policy = optimum(model, discount, tolerance, _RELATIVE_TOLERANCE)
         later, policy = values, np.maximum(policy, 0)
     else:
-        later = backward_induction(model.matrix, model.rewards, discount, horizon - 1, np.zeros(world.n_states))
+        later = backward_induction(model.matrix, model.rewards, discount, horizon - 1)
         values, policy = _step_back(model, discount, later)
     _check_finite(values)
     return Solution(world, discount, horizon, values, policy, later.copy())

@@ -5,6 +5,7 @@ cannot be taken. A state with no action has value 0. Action -1 in a policy means
 """
 
 import numpy as np
+from numba.extending import register_jitable
 
 from bhtpr.kernels.jit import allocating_kernel, kernel
 
@@ -14,8 +15,11 @@ Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
 # The share of a value that rounding may add to a backup.
 NOISE = 5e-15
 
+# For the innermost functions, where passing a matrix costs as much as reading a row of it.
+inlined = register_jitable(forceinline=True, _nrt=False)
 
-@kernel
+
+@inlined
 def expectation(matrix: Matrix, row: int, values: np.ndarray) -> float:
     starts, targets, chances = matrix
     entry, end = np.uint64(starts[np.uint64(row)]), np.uint64(starts[np.uint64(row + 1)])
@@ -31,7 +35,7 @@ def expectation(matrix: Matrix, row: int, values: np.ndarray) -> float:
     return even + odd
 
 
-@kernel
+@inlined
 def best_action(
     matrix: Matrix, rewards: np.ndarray, discount: float, state: int, values: np.ndarray
 ) -> tuple[float, int]:
@@ -46,19 +50,85 @@ def best_action(
 
 
 @allocating_kernel
-def backward_induction(
-    matrix: Matrix, rewards: np.ndarray, discount: float, steps: int, values: np.ndarray
-) -> np.ndarray:
-    """The optimal values with `steps` more steps to go than `values` has."""
-    later, values = values.copy(), values.copy()
-    for _ in range(steps):
+def best_rewards(rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The optimal values and policy with one step to go, and the size of the largest of those values."""
+    n_states, n_actions = rewards.shape
+    values, policy, scale = np.zeros(n_states), np.empty(n_states, np.int64), 0.0
+    for state in range(n_states):
+        best, chosen = -np.inf, -1
+        for action in range(n_actions):
+            if rewards[state, action] > best:
+                best, chosen = rewards[state, action], action
+        policy[state] = chosen
+        if chosen >= 0:
+            values[state], scale = best, max(scale, abs(best))
+    return values, policy, scale
+
+
+@kernel
+def back_up(
+    matrix: Matrix,
+    rewards: np.ndarray,
+    discount: float,
+    values: np.ndarray,
+    ceilings: np.ndarray,
+    drift: float,
+    backed: np.ndarray,
+    policy: np.ndarray,
+) -> int:
+    """One backup that skips the actions that cannot win. Returns how many states changed their action.
+
+    `ceilings[row] + drift` bounds an action's value from above, where the caller adds to `drift` the
+    discounted largest rise of any value since the last backup.
+    """
+    n_states, n_actions = rewards.shape
+    switched = 0
+    for state in range(n_states):
+        held = policy[state]
+        if held < 0:
+            backed[state] = 0.0
+            continue
+        first_row = state * n_actions
+        best = rewards[state, held] + discount * expectation(matrix, first_row + held, values)
+        ceilings[first_row + held] = best - drift
+        for action in range(n_actions):
+            row = np.uint64(first_row + action)
+            if action != held and ceilings[row] + drift > best:
+                value = rewards[state, action] + discount * expectation(matrix, first_row + action, values)
+                ceilings[row] = value - drift
+                if value > best:
+                    best, policy[state] = value, action
+        backed[state] = best
+        switched += policy[state] != held
+    return switched
+
+
+@allocating_kernel
+def backward_induction(matrix: Matrix, rewards: np.ndarray, discount: float, steps: int) -> np.ndarray:
+    """The optimal values with `steps` to go."""
+    n_states, n_actions = rewards.shape
+    later = np.zeros(n_states)
+    if steps == 0:
+        return later
+    values, policy, _ = best_rewards(rewards)
+    # Skipping an action saves time only if its row is long.
+    skipping = n_actions > 1 and len(matrix[1]) > 4 * rewards.size
+    ceilings, drift = np.empty(rewards.size * skipping), 0.0
+    ceilings[:] = np.inf
+    for step in range(1, steps):
+        if skipping or step % 16 == 0:
+            low, high = np.inf, -np.inf
+            for state in range(n_states):
+                low, high = min(low, values[state] - later[state]), max(high, values[state] - later[state])
+            if low == high == 0:
+                break
+            drift += discount * high
         later, values = values, later
-        settled = True
-        for state in range(len(values)):
-            values[state] = best_action(matrix, rewards, discount, state, later)[0]
-            settled &= values[state] == later[state]
-        if settled:
-            break
+        if skipping:
+            back_up(matrix, rewards, discount, later, ceilings, drift, values, policy)
+        else:
+            for state in range(n_states):
+                values[state] = best_action(matrix, rewards, discount, state, later)[0]
     return values
 
 

@@ -6,8 +6,8 @@ between γ/(1 - γ) times each (MacQueen, 1966). Only that bound ends the iterat
 
 import numpy as np
 
-from bhtpr.kernels.jit import allocating_kernel, kernel
-from bhtpr.kernels.solving.backups import NOISE, Matrix, expectation
+from bhtpr.kernels.jit import allocating_kernel
+from bhtpr.kernels.solving.backups import NOISE, Matrix, back_up, best_rewards
 from bhtpr.kernels.solving.chains import chosen_chain
 from bhtpr.kernels.solving.linear import settle
 from bhtpr.kernels.solving.outward import sweep_outward
@@ -21,26 +21,17 @@ def discounted_optimum(
     matrix: Matrix, rewards: np.ndarray, discount: float, absolute: float, relative: float
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Values, a policy, and whether the error is within both `absolute` and `relative` times the rewards."""
-    n_states, n_actions = rewards.shape
-    values, policy = np.zeros(n_states), np.empty(n_states, np.int64)
-    scale = 0.0
-    for state in range(n_states):
-        best, policy[state] = -np.inf, -1
-        for action in range(n_actions):
-            if rewards[state, action] > best:
-                best, policy[state] = rewards[state, action], action
-        if policy[state] >= 0:
-            values[state], scale = best, max(scale, abs(best))
+    n_states = len(rewards)
+    values, policy, scale = best_rewards(rewards)
     tolerance = min(absolute, relative * scale)
     if sweep_outward(matrix, rewards, discount, tolerance, values, policy):
         return values, policy, True
 
-    # ceilings[row] + drift bounds an action's value from above. Drift adds up the largest rise of each round.
     ceilings, drift = np.empty(rewards.size), 0.0
     ceilings[:] = np.inf
     backed, seen = np.empty(n_states), values.copy()
     enough = tolerance * (1 - discount)
-    target = 0.01 * scale
+    target = 0.1 * scale
     for _ in range(_ROUNDS):
         chain, paid = chosen_chain(matrix, rewards, policy)
         settle(chain, paid, discount, target, _EVALUATION_BUDGET, values)
@@ -51,7 +42,7 @@ def discounted_optimum(
             rise = max(rise, values[state] - seen[state])
             seen[state] = values[state]
         drift += discount * rise
-        switched = _back_up(matrix, rewards, discount, values, ceilings, drift, backed, policy)
+        switched = back_up(matrix, rewards, discount, values, ceilings, drift, backed, policy)
         low, high, largest, total = np.inf, -np.inf, 0.0, 0.0
         for state in range(n_states):
             change = backed[state] - values[state]
@@ -66,39 +57,5 @@ def discounted_optimum(
                 if policy[state] >= 0:
                     values[state] += discount / (1 - discount) * (low + high) / 2
             return values, policy, True
-        target = max(enough / 2, (high - low) * min(0.03, switched / n_states))
+        target = max(enough / 2, (high - low) * min(0.1, switched / n_states))
     return values, policy, False
-
-
-@kernel
-def _back_up(
-    matrix: Matrix,
-    rewards: np.ndarray,
-    discount: float,
-    values: np.ndarray,
-    ceilings: np.ndarray,
-    drift: float,
-    backed: np.ndarray,
-    policy: np.ndarray,
-) -> int:
-    """One backup that skips the actions that cannot win. Returns how many states changed their action."""
-    n_states, n_actions = rewards.shape
-    switched = 0
-    for state in range(n_states):
-        held = policy[state]
-        if held < 0:
-            backed[state] = 0.0
-            continue
-        first_row = state * n_actions
-        best = rewards[state, held] + discount * expectation(matrix, first_row + held, values)
-        ceilings[first_row + held] = best - drift
-        for action in range(n_actions):
-            row = np.uint64(first_row + action)
-            if action != held and ceilings[row] + drift > best:
-                value = rewards[state, action] + discount * expectation(matrix, first_row + action, values)
-                ceilings[row] = value - drift
-                if value > best:
-                    best, policy[state] = value, action
-        backed[state] = best
-        switched += policy[state] != held
-    return switched

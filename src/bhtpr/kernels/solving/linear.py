@@ -22,27 +22,16 @@ def settle(
     endless = discount < 1
     for state in range(n_states):
         endless &= chain[0][state + 1] > chain[0][state]
-    earlier = np.inf
-    while endless:
-        low, high, largest = _residuals(chain, rewards, discount, values, residuals)
-        if max(-low, high) <= max(target, NOISE * largest):
-            return True
-        if not high - low < 0.85 * earlier:
-            break
-        earlier = high - low
-        # Where nothing ends, the slowest error is a constant, and its limit is known.
-        shift = discount / (1 - discount) * (low + high) / 2
-        for state in range(n_states):
-            values[state] += residuals[state] + shift
-
-    lower, upper, scales = _split(chain, discount)
+    if endless and _relative_sweeps(chain, rewards, discount, target, values) and target > 0:
+        return True
     while True:
-        low, high, largest = _residuals(chain, rewards, discount, values, residuals)
-        worst, enough = max(-low, high), max(target, NOISE * largest)
+        worst, largest = _residuals(chain, rewards, discount, values, residuals)
+        enough = max(target, NOISE * largest)
         if worst <= enough:
             return True
-        if budget <= 0 or not worst < np.inf:
+        if budget <= 0 or worst == np.inf:
             return False
+        lower, upper, scales = _split(chain, discount)
         for state in range(n_states):
             residuals[state] *= scales[state] / worst
         budget -= _bicgstab(lower, upper, max(0.2 * enough / worst, 1e-15), budget, residuals)
@@ -51,16 +40,43 @@ def settle(
 
 
 @kernel
+def _relative_sweeps(chain: Matrix, rewards: np.ndarray, discount: float, target: float, values: np.ndarray) -> bool:
+    """Gauss-Seidel sweeps for as long as they gain fast. True if the last changed no value by `target`.
+
+    Where nothing ends, the slowest error is the same in every state. It is learnt as one reward per step,
+    `level`, left out of the sweeps and added at the end.
+    """
+    level, checkpoint, sweep = 0.0, np.inf, 0
+    while True:
+        change = total = 0.0
+        for state in range(len(values)):
+            backed = rewards[state] - level + discount * expectation(chain, state, values)
+            change, total = max(change, abs(backed - values[state])), total + (backed - values[state])
+            values[state] = backed
+        reached = change <= max(target, NOISE * abs(values[0] + level / (1 - discount)) / 2)
+        if reached or (sweep % 3 == 0 and not change < checkpoint / 2):
+            break
+        if sweep % 3 == 0:
+            checkpoint = change
+        # A sweep passes on its own changes, which about doubles them.
+        level += 0.5 * total / len(values)
+        sweep += 1
+    for state in range(len(values)):
+        values[state] += level / (1 - discount)
+    return reached
+
+
+@kernel
 def _residuals(
     chain: Matrix, rewards: np.ndarray, discount: float, values: np.ndarray, out: np.ndarray
-) -> tuple[float, float, float]:
-    """The least and greatest residual and the largest value; an infinite residual if any is not finite."""
-    low, high, largest, total = np.inf, -np.inf, 0.0, 0.0
+) -> tuple[float, float]:
+    """The size of the largest residual, infinite if any is not finite, and of the largest value."""
+    worst = largest = total = 0.0
     for state in range(len(values)):
         out[state] = residual = rewards[state] + discount * expectation(chain, state, values) - values[state]
-        low, high, largest = min(low, residual), max(high, residual), max(largest, abs(values[state]))
+        worst, largest = max(worst, abs(residual)), max(largest, abs(values[state]))
         total += residual
-    return (low, high, largest) if abs(total) < np.inf else (-np.inf, np.inf, 0.0)
+    return (worst, largest) if abs(total) < np.inf else (np.inf, 0.0)
 
 
 @allocating_kernel

@@ -1,16 +1,20 @@
 """Value iteration for worlds in which most states pay the same, so that value flows out from a few goals.
 
-States are swept in order of their distance from a goal. Each update also assumes that the states not yet
-swept will move as much as this one. Without that, an error would need one sweep for every step that a
-trajectory slips back, and so more sweeps the larger the world.
+States are swept in order of their distance from a goal. An error then needs one sweep for every step
+that a trajectory slips back. To cut that, each update anticipates that the states not yet swept will move
+the same way as this one: over-relaxation, with a factor for each state.
 """
 
 import numpy as np
 
 from bhtpr.kernels.jit import allocating_kernel, kernel
-from bhtpr.kernels.solving.backups import NOISE, Matrix, best_action
+from bhtpr.kernels.solving.backups import NOISE, Matrix, best_action, expectation
+from bhtpr.kernels.solving.chains import chosen_chain
 
 _LIKELY = 0.25
+# Anticipating in full amplifies errors that vary across the direction of travel.
+_ANTICIPATION = 0.6
+_POLICY_SWEEPS = 8
 
 
 @allocating_kernel
@@ -18,23 +22,33 @@ def sweep_outward(
     matrix: Matrix, rewards: np.ndarray, discount: float, tolerance: float, values: np.ndarray, policy: np.ndarray
 ) -> bool:
     """From each state's best reward in `values`, iterate while that pays. True if within `tolerance`."""
+    n_states = len(values)
     common, votes = _commonest(values)
-    if 2 * votes <= len(values) or len(matrix[1]) > 16 * rewards.size:
+    if 2 * votes <= n_states or len(matrix[1]) > 16 * rewards.size:
         return False
     order, ranks = _outward_order(matrix, values, policy, common)
-    for state in range(len(values)):
-        values[state] = common / (1 - discount) if policy[state] >= 0 else 0.0
-    checkpoint = np.inf
+    matrix_out, rewards_out = _renumbered(matrix, rewards, order, ranks)
+    values_out, policy_out, boosts = np.empty(n_states), np.empty(n_states, np.int64), np.zeros(n_states)
+    for rank in range(n_states):
+        policy_out[rank] = -1
+        values_out[rank] = common / (1 - discount) if policy[order[rank]] >= 0 else 0.0
+    converged, checkpoint = False, np.inf
     for sweep in range(1000):
-        change, largest = _sweep(matrix, rewards, discount, order, ranks, values, policy)
+        change, largest = _sweep(matrix_out, rewards_out, discount, values_out, policy_out, boosts)
         # No Bellman residual is now above twice the largest change.
-        if change <= max(tolerance * (1 - discount) / 2, NOISE * largest):
-            return True
-        if sweep % 4 == 0:
-            if not change < checkpoint / 2:
-                break
+        converged = change <= max(tolerance * (1 - discount) / 2, NOISE * largest)
+        if converged or (sweep % 8 == 1 and not change < checkpoint / 2):
+            break
+        if sweep % 8 == 1:
             checkpoint = change
-    return False
+        chain, paid = chosen_chain(matrix_out, rewards_out, policy_out)
+        for _ in range(_POLICY_SWEEPS):
+            for rank in range(n_states):
+                backed = paid[rank] + discount * expectation(chain, rank, values_out)
+                values_out[rank] += boosts[rank] * (backed - values_out[rank])
+    for rank in range(n_states):
+        values[order[rank]], policy[order[rank]] = values_out[rank], policy_out[rank]
+    return converged
 
 
 @kernel
@@ -89,10 +103,31 @@ def _outward_order(
                     order[reached], ranks[source] = source, reached + 1
                     reached += 1
                 link = links[link]
-    for state in range(n_states):
-        if policy[state] < 0:
-            ranks[state] = 0
     return order, ranks
+
+
+@allocating_kernel
+def _renumbered(matrix: Matrix, rewards: np.ndarray, order: np.ndarray, ranks: np.ndarray) -> tuple[Matrix, np.ndarray]:
+    """The model with its states in `order`, so that sweeps read memory straight through."""
+    starts, targets, chances = matrix
+    n_states, n_actions = rewards.shape
+    new_starts, new_rewards = np.zeros(len(starts), np.uint32), np.empty((n_states, n_actions))
+    new_targets, new_chances = np.empty(len(targets), np.uint32), np.empty(len(targets))
+    firsts = np.empty(n_states, np.uint32)
+    size = 0
+    for rank in range(n_states):
+        firsts[rank] = size
+        size += np.int64(starts[(order[rank] + 1) * n_actions] - starts[order[rank] * n_actions])
+    for state in range(n_states):
+        rank = np.int64(ranks[state]) - 1
+        entry = np.uint64(firsts[rank])
+        for action in range(n_actions):
+            row = state * n_actions + action
+            for source in range(starts[row], starts[row + 1]):
+                new_targets[entry], new_chances[entry] = ranks[targets[source]] - 1, chances[source]
+                entry += np.uint64(1)
+            new_starts[rank * n_actions + action + 1], new_rewards[rank, action] = entry, rewards[state, action]
+    return (new_starts, new_targets, new_chances), new_rewards
 
 
 @kernel
@@ -100,28 +135,24 @@ def _sweep(
     matrix: Matrix,
     rewards: np.ndarray,
     discount: float,
-    order: np.ndarray,
-    ranks: np.ndarray,
     values: np.ndarray,
     policy: np.ndarray,
+    boosts: np.ndarray,
 ) -> tuple[float, float]:
-    """Return the largest change and the largest value."""
+    """Return the largest change and the largest value. `boosts` gets what each step was multiplied by."""
     starts, targets, chances = matrix
     change = largest = 0.0
-    for state in order:
-        best, action = best_action(matrix, rewards, discount, np.int64(state), values)
-        if action < 0:
-            continue
-        row = np.uint64(state * rewards.shape[1] + action)
-        staying = unswept = 0.0
-        for entry in range(starts[row], starts[row + np.uint64(1)]):
-            rank = ranks[targets[entry]]
-            staying += chances[entry] * (rank == ranks[state])
-            unswept += chances[entry] * (rank > ranks[state])
-        # Anticipating more than has already been swept would amplify errors.
-        anticipated = min(unswept, 0.6 * (1 - staying - unswept))
-        step = (best - values[state]) / (1 - discount * (staying + anticipated))
+    for state in range(len(values)):
+        best, action = best_action(matrix, rewards, discount, state, values)
+        if action >= 0 and action != policy[state]:
+            policy[state], row = action, state * rewards.shape[1] + action
+            staying = unswept = 0.0
+            for entry in range(starts[row], starts[row + 1]):
+                staying += chances[entry] * (targets[entry] == state)
+                unswept += chances[entry] * (targets[entry] > state)
+            anticipated = _ANTICIPATION * min(unswept, 1 - staying - unswept)
+            boosts[state] = 1 / (1 - discount * (staying + anticipated))
+        step = boosts[state] * (best - values[state])
         values[state] += step
-        policy[state] = action
         change, largest = max(change, abs(step)), max(largest, abs(best))
     return change, largest
