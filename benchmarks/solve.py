@@ -115,8 +115,12 @@ def report(job, name, ours, peers, truth):
     error = np.abs(values - truth).max()
     if not error <= ACCURACY:
         raise SystemExit(f"{job}, {name}: bhtpr is wrong by {error:.1e}")
-    best, peer = min((spent, peer) for peer, spent, answer in peers if np.abs(answer - truth).max() <= ACCURACY)
-    print(f"{job:9}{name:25}{seconds * 1e3:10.3f}{error:9.0e}{best * 1e3:10.3f}{best / seconds:7.1f}x  {peer}")
+    best, peer = min(
+        (spent, peer) for peer, spent, answer in peers if np.abs(answer - truth).max() <= ACCURACY
+    )
+    print(
+        f"{job:9}{name:25}{seconds * 1e3:10.3f}{error:9.0e}{best * 1e3:10.3f}{best / seconds:7.1f}x  {peer}"
+    )
 
 
 def compare(name, world):
@@ -127,7 +131,9 @@ def compare(name, world):
     report("solve", name, lambda: bhtpr.solve(world, DISCOUNT).values, peers, truth)
 
     def with_quantecon(call):
-        return [(f"QuantEcon {form}", *timed(lambda m=model: partial(call, m))) for form, model in models.items()]
+        return [
+            (f"QuantEcon {form}", *timed(lambda m=model: partial(call, m))) for form, model in models.items()
+        ]
 
     peers = with_quantecon(lambda model: backward_induction(model, HORIZON)[0][0])
     report("horizon", name, lambda: bhtpr.solve(world, DISCOUNT, HORIZON).values, peers, peers[0][2])
@@ -139,7 +145,9 @@ def compare(name, world):
 
 
 def main(names=()):
-    print(f"{'job':9}{'world':25}{'bhtpr ms':>10}{'error':>9}{'peer ms':>10}{'ratio':>8}  fastest accurate peer")
+    print(
+        f"{'job':9}{'world':25}{'bhtpr ms':>10}{'error':>9}{'peer ms':>10}{'ratio':>8}  fastest accurate peer"
+    )
     with threadpool_limits(1):
         for model in quantecon_models(*peer_arrays(worlds.gridworld(3))).values():
             # QuantEcon compiles on first use.

@@ -46,6 +46,7 @@ def planned_advice(
 
     model = Model(frequencies, expected)
     values, _ = optimum(model, discount, 0.0, 0.0)
-    margin = TIE * np.abs(values) + 1e-13 * np.abs(values).max() / (1 - discount)
+    # The second term covers what rounding leaves in values that are near zero.
+    margin = TIE * np.abs(values) + 1e-13 * np.abs(values).max() / max(1 - discount, 1e-3)
     q_values = model.q_values(values, discount)
     return shares_of(tried & (q_values >= (q_values.max(axis=1) - margin)[:, None]), task)

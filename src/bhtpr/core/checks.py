@@ -11,6 +11,8 @@ from bhtpr.errors import InputError
 
 # Probabilities may miss a sum of one by this much: float32, or six typed decimals.
 ROUNDING = 1e-5
+# No sum of numbers below this can overflow.
+MAX_MAGNITUDE = 1e250
 MAX_PAIRS = 100_000_000
 MAX_HORIZON = 1_000_000_000
 
@@ -86,7 +88,7 @@ def finite_array(
 ) -> np.ndarray:
     """A float64 copy. Where `unused` is true, NaN and infinity are placeholders and become zero."""
     array = np.array(shaped(values, name, shape), dtype=np.float64, order="C")
-    good = np.isfinite(array)
+    good = np.abs(array) <= MAX_MAGNITUDE
     if unused is not None:
         array[unused & ~good] = 0.0
         good |= unused
@@ -94,7 +96,7 @@ def finite_array(
         good &= array >= 0
     if not good.all():
         at = first(~good)
-        need = "a finite number" if signed else "a finite number that is not negative"
+        need = f"a finite number from {-MAX_MAGNITUDE if signed else 0:g} to {MAX_MAGNITUDE:g}"
         raise InputError(f"{name} is {array[at]} at {place(at)}. It must be {need}.")
     return array
 
@@ -120,6 +122,18 @@ def index_array(values: Any, name: str, size: int, low: int = 0) -> np.ndarray:
         at = good.argmin()
         raise InputError(f"{name}[{at}] is {array[at]}. It must be a whole number from {low} to {size - 1}.")
     return array.astype(np.int64)
+
+
+def state_mask(values: Any, name: str, n_states: int) -> np.ndarray:
+    """(S,) booleans, from those or from a list of states."""
+    values = as_array(() if values is None else values, name)
+    if values.dtype == bool:
+        return mask_array(values, name, (n_states,))
+    states = index_array(values, name, n_states)
+    mask = np.bincount(states, minlength=n_states) > 0
+    if len(states) == n_states > mask.sum() and states.max() <= 1:
+        raise InputError(f"{name} looks like a mask of 0 and 1. Give booleans, or a list of states.")
+    return mask
 
 
 def divisors(

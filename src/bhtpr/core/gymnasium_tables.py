@@ -1,15 +1,13 @@
-"""Reading a world from the table `P[state][action] = [(probability, next state, reward, terminated), ...]`."""
+"""A world from Gymnasium's table: `P[state][action]` lists (probability, next state, reward, terminated)."""
 
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from bhtpr.core import checks
-from bhtpr.core.outcomes import Outcomes, dynamics_and_rewards
+from bhtpr.core.outcomes import Outcomes, dynamics_and_rewards, reachable
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
 
@@ -26,14 +24,10 @@ _FAITHFUL = (
 )
 
 
-def world_arguments(env: Any, start: Any) -> dict[str, Any]:
-    """The arguments of `MDP` for an environment."""
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(f'Give one environment, such as gymnasium.make("FrozenLake-v1"), not {env!r}.')
-    core: Any = env.unwrapped
+def world_arguments(core: Any, start: Any) -> dict[str, Any]:
+    """The arguments of `MDP` for an unwrapped environment."""
     name = core.spec.id if core.spec else type(core).__name__
     n_states, n_actions = _table_sizes(core, name)
-    horizon = _step_limit(env)
     if start is None:
         start = getattr(core, "initial_state_distrib", None)
     if start is None:
@@ -43,7 +37,7 @@ def world_arguments(env: Any, start: Any) -> dict[str, Any]:
 
     # Gymnasium ends episodes on transitions, a world in states. A state that episodes both pass through
     # and end in gets a terminal copy, numbered after the environment's own states.
-    passed = _passed_through(outcomes.where(~terminated), start)
+    passed = reachable(outcomes.where(~terminated), start)
     terminal = np.zeros(n_states, dtype=bool)
     terminal[outcomes.next_states[terminated]] = True
     terminal &= ~passed
@@ -51,9 +45,8 @@ def world_arguments(env: Any, start: Any) -> dict[str, Any]:
     copied, copy_numbers = np.unique(outcomes.next_states[redirected], return_inverse=True)
     outcomes.next_states[redirected] = n_states + copy_numbers
     terminal = np.append(terminal, np.ones(len(copied), dtype=bool))
-    return dynamics_and_rewards(outcomes, terminal, n_actions) | {
-        "start": np.append(start, np.zeros(len(copied))),
-        "horizon": horizon,
+    start = np.append(start, np.zeros(len(copied)))
+    return dynamics_and_rewards(outcomes, terminal, start, n_actions) | {
         "layout": _layout(core, len(terminal)),
         "name": name,
     }
@@ -64,16 +57,18 @@ def _table_sizes(core: Any, name: str) -> tuple[int, int]:
     numbered = all(isinstance(s, gymnasium.spaces.Discrete) and s.start == 0 for s in (states, actions))
     if not numbered or not hasattr(core, "P"):
         raise InputError(
-            f"{name} has no transition table P over states and actions numbered from 0, so it cannot be a world. "
-            "Agent.play learns in an environment with discrete spaces without one."
+            f"{name} has no transition table P over states and actions numbered from 0. "
+            "Agent.play needs no table, and learns in any environment with discrete spaces."
         )
     if getattr(core, "fickle_passenger", False):
         raise InputError(f"The table of {name} leaves out the fickle passenger. Set fickle_passenger=False.")
     return checks.checked_sizes(states.n, actions.n)
 
 
-def _step_limit(env: gymnasium.Env) -> int | None:
-    """The tightest time limit among the wrappers, none of which may change what the table says."""
+def step_limits(env: Any) -> list[int]:
+    """The time limits among the wrappers, none of which may change what the table says."""
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f'Give one environment, such as gymnasium.make("FrozenLake-v1"), not {env!r}.')
     limits = []
     while isinstance(env, gymnasium.Wrapper):
         kind = type(env)
@@ -85,7 +80,7 @@ def _step_limit(env: gymnasium.Env) -> int | None:
         if isinstance(env, wrappers.TimeLimit):
             limits.append(env._max_episode_steps)
         env = env.env
-    return min(limits, default=None)
+    return limits
 
 
 def _read_table(table: Any, n_states: int, n_actions: int, name: str) -> tuple[Outcomes, np.ndarray]:
@@ -101,18 +96,12 @@ def _read_table(table: Any, n_states: int, n_actions: int, name: str) -> tuple[O
                     rows.append((state, action, next_state, probability, reward, bool(terminated)))
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(
-                f"{name}: P[{state}][{action}] must list (probability, next state, reward, terminated): {error}"
+                f"{name}: P[{state}][{action}] must list "
+                f"(probability, next state, reward, terminated): {error}"
             ) from error
     columns = np.array(rows, dtype=np.float64).reshape(-1, 6).T
     states, actions, next_states = columns[:3].astype(np.int64)
     return Outcomes(states, actions, next_states, columns[3], columns[4]), columns[5] > 0
-
-
-def _passed_through(continuing: Outcomes, start: np.ndarray) -> np.ndarray:
-    """The states in which an episode can find itself still running."""
-    edges = (continuing.states.astype(np.int32), continuing.next_states.astype(np.int32))
-    graph = sparse.csr_array((continuing.probabilities, edges), shape=(len(start), len(start)))
-    return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(start), min_only=True))
 
 
 def _layout(core: Any, n_states: int) -> np.ndarray | None:

@@ -138,9 +138,27 @@ class MDP(Frozen):
     @classmethod
     def from_gymnasium(cls, env: Any, **options: Any) -> "MDP":
         """The world in a tabular environment's `P`. `options` override arguments of the constructor."""
-        from bhtpr.core.gymnasium_tables import world_arguments
+        from bhtpr.core.gymnasium_tables import step_limits, world_arguments
 
-        return cls(**world_arguments(env, options.pop("start", None)) | options)
+        limits = step_limits(env)
+        # bhtpr's own environments hold the world that they play.
+        world = getattr(env.unwrapped, "world", None)
+        if not isinstance(world, MDP):
+            world = cls(**world_arguments(env.unwrapped, options.pop("start", None)))
+        horizon = min(filter(None, [*limits, world.horizon]), default=None)
+        return world.replace(**{"horizon": horizon} | options)
+
+    @classmethod
+    def from_table(cls, source: Any, *, start: Any = 0, terminal: Any = (), **options: Any) -> "MDP":
+        """From a file or a frame of state, action, next_state, probability and reward.
+
+        An action with no rows in a state is unavailable there. Name a column that is called something else
+        with, for example, `probability="p"`. Other `options` are arguments of the constructor.
+        """
+        from bhtpr.core.step_tables import WORLD_COLUMNS, world_arguments
+
+        columns = {role: options.pop(role) for role in WORLD_COLUMNS if role in options}
+        return cls(**world_arguments(source, columns, start, terminal)).replace(**options)
 
     def __repr__(self) -> str:
         return f"MDP({self.name!r}, {self.n_states} states, {self.n_actions} actions, horizon={self.horizon})"

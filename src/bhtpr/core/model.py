@@ -49,7 +49,9 @@ class Chain(NamedTuple):
         # With nothing counted after a return to an anchor, its value is the reward of one cycle.
         graph.data[np.isin(graph.indices, anchors)] = 0.0
         matrix = (graph.indptr.astype(np.uint32), graph.indices.astype(np.uint32), graph.data)
-        net, gross = (Chain(matrix, paid[states]).values(1.0) for paid in (self.rewards, np.abs(self.rewards)))
+        net, gross = (
+            Chain(matrix, paid[states]).values(1.0) for paid in (self.rewards, np.abs(self.rewards))
+        )
         gaining[states[anchors]] = net[anchors] > 1e-12 * gross[anchors]
         return gaining
 

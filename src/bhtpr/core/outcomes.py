@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 
 class Outcomes(NamedTuple):
@@ -19,22 +20,18 @@ class Outcomes(NamedTuple):
         return Outcomes(*(column[keep] for column in self))
 
 
-def dynamics_and_rewards(outcomes: Outcomes, terminal: np.ndarray, n_actions: int) -> dict[str, Any]:
+def dynamics_and_rewards(
+    outcomes: Outcomes, terminal: np.ndarray, start: np.ndarray, n_actions: int
+) -> dict[str, Any]:
     """The arguments of `MDP` that give every state and action the same expected reward as the list does.
 
     What entering a terminal state pays beyond an ordinary step is paid on arrival. Folded into R(s,a),
     it would tell a learner which action reaches the goal.
     """
     n_states = len(terminal)
-    states, actions, next_states, probabilities, rewards = outcomes.where(
-        ~terminal[outcomes.states] & (outcomes.probabilities != 0)
-    )
-    ending = terminal[next_states]
-    arrival = np.zeros(n_states)
-    if not ending.all():
-        amounts, uses = np.unique(rewards[~ending], return_counts=True)
-        arrival[next_states[ending]] = -amounts[uses.argmax()]
-    arrival += weighted_means(next_states[ending], rewards[ending], probabilities[ending], n_states)
+    outcomes = outcomes.where(~terminal[outcomes.states] & (outcomes.probabilities > 0))
+    arrival = _arrival_rewards(outcomes.where(reachable(outcomes, start)[outcomes.states]), terminal)
+    states, actions, next_states, probabilities, rewards = outcomes
     pairs, n_pairs = states * n_actions + actions, n_states * n_actions
     return {
         "transitions": sparse.coo_array((probabilities, (pairs, next_states)), shape=(n_pairs, n_states)),
@@ -42,9 +39,24 @@ def dynamics_and_rewards(outcomes: Outcomes, terminal: np.ndarray, n_actions: in
             n_states, -1
         ),
         "arrival_rewards": arrival,
+        "start": start,
         "terminal": terminal,
         "available": (np.bincount(pairs, minlength=n_pairs) > 0).reshape(n_states, -1) | terminal[:, None],
     }
+
+
+def reachable(outcomes: Outcomes, start: np.ndarray) -> np.ndarray:
+    edges = (outcomes.states.astype(np.int32), outcomes.next_states.astype(np.int32))
+    graph = sparse.csr_array((outcomes.probabilities, edges), shape=(len(start), len(start)))
+    return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(start), min_only=True))
+
+
+def _arrival_rewards(outcomes: Outcomes, terminal: np.ndarray) -> np.ndarray:
+    ending = terminal[outcomes.next_states]
+    amounts, uses = np.unique(outcomes.rewards[~ending], return_counts=True)
+    ordinary = amounts[uses.argmax()] if len(amounts) else 0.0
+    last = outcomes.where(ending)
+    return weighted_means(last.next_states, last.rewards - ordinary, last.probabilities, len(terminal))
 
 
 def weighted_means(groups: np.ndarray, values: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:

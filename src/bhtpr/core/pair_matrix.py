@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bhtpr.core.checks import as_array, checked_sizes, place
+from bhtpr.core.checks import MAX_MAGNITUDE, as_array, checked_sizes, place
 from bhtpr.errors import InputError
 
 MAX_ENTRIES = 2**31 - 1
@@ -60,7 +60,7 @@ def _check_entries(
         raise InputError(f"{name} has {len(data):,} entries, over the limit of {MAX_ENTRIES:,}.")
     if (starts[1:] < starts[:-1]).any():
         raise InputError(f"{name} is a damaged sparse matrix: its indptr decreases. Build it again.")
-    good = (data >= 0) & (data < np.inf) & (columns >= 0) & (columns < n_states)
+    good = (data >= 0) & (data < np.float64(MAX_MAGNITUDE)) & (columns >= 0) & (columns < n_states)
     if not good.all():
         entry = good.argmin()
         pair = int(np.searchsorted(starts, entry, side="right")) - 1

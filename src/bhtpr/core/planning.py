@@ -17,7 +17,7 @@ from bhtpr.kernels.solving.discounted import discounted_optimum
 _ROUNDS = 10_000
 _SWEEPS = 30
 # Closer to 1 than this, dividing by 1 - discount magnifies rounding too much for iteration to be trusted.
-_ITERATIVE_DISCOUNT = 1 - 1e-6
+_ITERATIVE_DISCOUNT = 1 - 1e-5
 
 
 def optimum(model: Model, discount: float, absolute: float, relative: float) -> tuple[np.ndarray, np.ndarray]:
@@ -29,12 +29,11 @@ def optimum(model: Model, discount: float, absolute: float, relative: float) -> 
         idle = _idle_actions(model)
         values, policy = _policy_iteration(model, discount, _ending_policy(model, idle.any(axis=1)))
         return values, np.where((policy < 0) & idle.any(axis=1), idle.argmax(axis=1), policy)
-    if discount <= _ITERATIVE_DISCOUNT:
-        values, policy, converged = discounted_optimum(model.matrix, model.rewards, discount, absolute, relative)
-        if converged:
-            return values, policy
-    greedy = np.where(model.rewards.max(axis=1) > -np.inf, model.rewards.argmax(axis=1), -1)
-    return _policy_iteration(model, discount, greedy)
+    iterative = min(discount, _ITERATIVE_DISCOUNT)
+    values, policy, converged = discounted_optimum(model.matrix, model.rewards, iterative, absolute, relative)
+    if converged and iterative == discount:
+        return values, policy
+    return _policy_iteration(model, discount, policy)
 
 
 def no_total(state: int, reason: str) -> ConvergenceError:
@@ -51,15 +50,19 @@ def _policy_iteration(model: Model, discount: float, policy: np.ndarray) -> tupl
         met.add(hash(policy.tobytes()))
         chain = model.chain(policy)
         values = chain.values(discount)
-        improved = policy.copy()
-        improve_in_place(model.matrix, model.rewards, discount, _SWEEPS, values.copy(), improved)
+        raised, improved = values.copy(), policy.copy()
+        improve_in_place(model.matrix, model.rewards, discount, _SWEEPS, raised, improved)
         if discount == 1:
             _undo_endless_switches(model, improved, policy)
         if hash(improved.tobytes()) in met:
             chain.check_length(discount)
-            return values, policy
+            if np.abs(raised - values).max() <= 1e-10 * np.abs(values).max():
+                return values, policy
+            break
         policy = improved
-    raise ConvergenceError(f"Policy iteration did not settle in {_ROUNDS:,} rounds. Give a lower discount.")
+    raise ConvergenceError(
+        f"The value of state {np.abs(raised - values).argmax()} did not settle. Give a lower discount, or a horizon."
+    )
 
 
 def _undo_endless_switches(model: Model, improved: np.ndarray, before: np.ndarray) -> None:
@@ -80,7 +83,7 @@ def _idle_actions(model: Model) -> np.ndarray:
 
 
 def _ending_policy(model: Model, can_idle: np.ndarray) -> np.ndarray:
-    """A policy that follows the likeliest short path to an end, and so ends with probability 1."""
+    """A policy that ends with probability 1, and soon enough for its values to be computed accurately."""
     n_states, n_actions = model.rewards.shape
     usable = model.rewards > -np.inf
     ends = can_idle | ~usable.any(axis=1)
@@ -96,4 +99,9 @@ def _ending_policy(model: Model, can_idle: np.ndarray) -> np.ndarray:
     trapped = np.isinf(distances[:n_states])
     if trapped.any():
         raise no_total(int(trapped.argmax()), "from there no policy ends the episode or stops being paid")
-    return np.where(ends, -1, (came_from[:n_states].astype(np.int64) - n_states) % n_actions)
+    surely = np.where(ends, -1, (came_from[:n_states].astype(np.int64) - n_states) % n_actions)
+    step_costs = np.where(usable & ~ends[:, None], -1.0, -np.inf)
+    step_costs.setflags(write=False)
+    _, soonest, _ = discounted_optimum(model.matrix, step_costs, _ITERATIVE_DISCOUNT, 1.0, 1.0)
+    _undo_endless_switches(model, soonest, surely)
+    return soonest

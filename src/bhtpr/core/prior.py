@@ -105,7 +105,7 @@ class Prior(Frozen):
 
         A reward of NaN was not observed. `options` are `policy` or `proximal_rewards`.
         """
-        n_states, n_actions = world.n_states, world.n_actions
+        n_states, n_actions = _sizes(world)
         columns = {
             "states": checks.index_array(states, "states", n_states),
             "actions": checks.index_array(actions, "actions", n_actions),
@@ -119,15 +119,30 @@ class Prior(Frozen):
             if column.shape != (n_steps,):
                 raise InputError(f"{name} has shape {column.shape}, but states has {n_steps} entries.")
         pairs = columns["states"] * n_actions + columns["actions"]
-        matrix = pair_matrix(
-            sparse.coo_array(
-                (columns["counts"], (pairs, columns["next_states"])), (n_states * n_actions, n_states)
-            ),
-            "counts",
-        )
+        entries = (columns["counts"], (pairs, columns["next_states"]))
+        matrix = pair_matrix(sparse.coo_array(entries, shape=(n_states * n_actions, n_states)), "counts")
         if rewards is not None:
             options |= _reward_moments(pairs, columns["rewards"], columns["counts"], (n_states, n_actions))
         return cls(matrix, **options)
+
+    @classmethod
+    def from_table(
+        cls,
+        source: Any,
+        world: MDP | Task,
+        *,
+        policy: Any = None,
+        proximal_rewards: Any = None,
+        **columns: str,
+    ) -> "Prior":
+        """From a file or a frame of state, action and next_state, with reward and count if it has them.
+
+        Name a column that is called something else with, for example, `next_state="after"`.
+        """
+        from bhtpr.core.step_tables import logged_steps
+
+        steps = logged_steps(source, columns, *_sizes(world))
+        return cls.from_transitions(world, **steps, policy=policy, proximal_rewards=proximal_rewards)
 
     @classmethod
     def from_policy(cls, policy: Any, n_actions: int | None = None) -> "Prior":
@@ -141,16 +156,19 @@ class Prior(Frozen):
         return cls(sparse.csr_array((n_states * n_actions, n_states)), policy=policy)
 
     def check_fits(self, task: Task | MDP) -> None:
-        if (self.n_states, self.n_actions) != (task.n_states, task.n_actions):
+        if (self.n_states, self.n_actions) != _sizes(task):
             raise InputError(
                 f"The previous study has {self.n_states} states and {self.n_actions} actions, but the task has "
                 f"{task.n_states} and {task.n_actions}. Number both in the same way."
             )
 
-    def policy_for(self, task: Task, discount: float) -> np.ndarray:
+    def policy_for(self, task: Task | MDP, discount: float) -> np.ndarray:
         """π_prior, (S, A). Ties are shared equally, and a row of zeros means no advice."""
         self.check_fits(task)
-        key = (task, checks.real_number(discount, "discount", 0.0, 1.0))
+        key = (
+            task.task if isinstance(task, MDP) else task,
+            checks.real_number(discount, "discount", 0.0, 1.0),
+        )
         # No lock is needed: threads that race compute equal arrays, and each dictionary call is atomic.
         remembered = self.__dict__.setdefault("_policies", {})
         if (policy := remembered.get(key)) is None:
@@ -196,6 +214,14 @@ class Prior(Frozen):
         return (
             f"Prior({self.n_states} states, {self.n_actions} actions, {self.counts.sum():,.10g} transitions)"
         )
+
+
+def _sizes(world: MDP | Task) -> tuple[int, int]:
+    if not isinstance(world, MDP | Task):
+        raise InputError(
+            f"Give an MDP or a Task, such as Task(n_states, n_actions), not {type(world).__name__}."
+        )
+    return world.n_states, world.n_actions
 
 
 def _reward_moments(

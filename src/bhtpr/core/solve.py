@@ -18,7 +18,7 @@ from bhtpr.core import checks
 from bhtpr.core.mdp import MDP
 from bhtpr.core.model import Model
 from bhtpr.core.planning import no_total, optimum
-from bhtpr.errors import ConvergenceError, InputError
+from bhtpr.errors import InputError
 from bhtpr.kernels.solving.backups import backward_induction
 
 MAX_SCHEDULE_ENTRIES = 10**9
@@ -54,7 +54,9 @@ class Solution:
         if self.horizon is None:
             raise InputError("With no horizon, the same policy is optimal at every step. Use .policy.")
         if self.horizon * self.world.n_states > MAX_SCHEDULE_ENTRIES:
-            raise InputError(f"A schedule is limited to {MAX_SCHEDULE_ENTRIES:,} actions. Shorten the horizon.")
+            raise InputError(
+                f"A schedule is limited to {MAX_SCHEDULE_ENTRIES:,} actions. Shorten the horizon."
+            )
         model, values = _model(self.world), np.zeros(self.world.n_states)
         actions = np.empty((self.horizon, self.world.n_states), dtype=np.int32)
         for step in reversed(range(self.horizon)):
@@ -75,18 +77,19 @@ def solve(
     else:
         later = backward_induction(model.matrix, model.rewards, discount, horizon - 1)
         values, policy = _step_back(model, discount, later)
-    _check_finite(values)
     return Solution(world, discount, horizon, values, policy, later.copy())
 
 
-def evaluate(world: MDP, policy: Any, discount: float | None = None, horizon: int | None = None) -> np.ndarray:
+def evaluate(
+    world: MDP, policy: Any, discount: float | None = None, horizon: int | None = None
+) -> np.ndarray:
     """The (S,) values of (S,) actions or of (S, A) probabilities, exact to rounding."""
     discount, horizon = _criterion(world, discount, horizon)
     model = _model(world)
     choices = checks.acting_policy(policy, world.available, world.terminal)
     chain = model.chain(choices)
     if horizon is not None:
-        return _check_finite(chain.values_within(discount, horizon))
+        return chain.values_within(discount, horizon)
     if discount == 1 and (recurrent := chain.recurrent()).any():
         paid = recurrent & (chain.rewards != 0)
         if paid.any():
@@ -94,7 +97,7 @@ def evaluate(world: MDP, policy: Any, discount: float | None = None, horizon: in
         choices[recurrent] = -1 if choices.ndim == 1 else 0.0
         chain = model.chain(choices)
     chain.check_length(discount)
-    return _check_finite(chain.values(discount))
+    return chain.values(discount)
 
 
 def _criterion(world: MDP, discount: float | None, horizon: int | None) -> tuple[float, int | None]:
@@ -116,10 +119,3 @@ def _step_back(model: Model, discount: float, later: np.ndarray) -> tuple[np.nda
     policy = q_values.argmax(axis=1)
     values = q_values[np.arange(len(policy)), policy]
     return np.where(values == -np.inf, 0.0, values), policy
-
-
-def _check_finite(values: np.ndarray) -> np.ndarray:
-    finite = np.isfinite(values)
-    if not finite.all():
-        raise ConvergenceError(f"The value of state {finite.argmin()} overflows. Scale the rewards down.")
-    return values

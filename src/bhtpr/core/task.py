@@ -42,7 +42,7 @@ class Task(Frozen):
         available: Any = None,
     ) -> None:
         n_states, n_actions = shape = checks.checked_sizes(n_states, n_actions)
-        terminal = terminal_mask(terminal, n_states)
+        terminal = checks.state_mask(terminal, "terminal", n_states)
         available = _available_mask(available, terminal, shape)
         if rewards is not None:
             rewards = checks.finite_array(rewards, "rewards", shape, unused=~available)
@@ -66,20 +66,10 @@ class Task(Frozen):
         )
 
     def __repr__(self) -> str:
-        rewards = "learned" if self.rewards is None else "known"
-        return f"Task({self.n_states} states, {self.n_actions} actions, {rewards} rewards, horizon={self.horizon})"
-
-
-def terminal_mask(terminal: Any, n_states: int) -> np.ndarray:
-    terminal = checks.as_array(() if terminal is None else terminal, "terminal")
-    if terminal.dtype == bool:
-        return checks.mask_array(terminal, "terminal", (n_states,))
-    states = checks.index_array(terminal, "terminal", n_states)
-    mask = np.zeros(n_states, dtype=bool)
-    mask[states] = True
-    if len(states) == n_states > mask.sum() and states.max() <= 1:
-        raise InputError("terminal looks like a mask of 0 and 1. Give booleans, or list the terminal states.")
-    return mask
+        sizes = f"{self.n_states} states, {self.n_actions} actions"
+        return (
+            f"Task({sizes}, {'learned' if self.rewards is None else 'known'} rewards, horizon={self.horizon})"
+        )
 
 
 def _available_mask(available: Any, terminal: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

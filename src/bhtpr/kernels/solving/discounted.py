@@ -12,7 +12,8 @@ from bhtpr.kernels.solving.chains import chosen_chain
 from bhtpr.kernels.solving.linear import settle
 from bhtpr.kernels.solving.outward import sweep_outward
 
-_ROUNDS = 300
+_ROUNDS = 1000
+_FAILURES = 3
 _EVALUATION_BUDGET = 100
 
 
@@ -31,10 +32,12 @@ def discounted_optimum(
     ceilings[:] = np.inf
     backed, seen = np.empty(n_states), values.copy()
     enough = tolerance * (1 - discount)
-    target = 0.1 * scale
+    target, failures = 0.1 * scale, 0
     for _ in range(_ROUNDS):
         chain, paid = chosen_chain(matrix, rewards, policy)
-        settle(chain, paid, discount, target, _EVALUATION_BUDGET, values)
+        failures += not settle(chain, paid, discount, target, _EVALUATION_BUDGET, values)
+        if failures > _FAILURES:
+            break
         rise = -np.inf
         for state in range(n_states):
             if policy[state] < 0:

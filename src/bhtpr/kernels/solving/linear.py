@@ -40,7 +40,9 @@ def settle(
 
 
 @kernel
-def _relative_sweeps(chain: Matrix, rewards: np.ndarray, discount: float, target: float, values: np.ndarray) -> bool:
+def _relative_sweeps(
+    chain: Matrix, rewards: np.ndarray, discount: float, target: float, values: np.ndarray
+) -> bool:
     """Gauss-Seidel sweeps for as long as they gain fast. True if the last changed no value by `target`.
 
     Where nothing ends, the slowest error is the same in every state. It is learnt as one reward per step,
@@ -159,7 +161,9 @@ def _bicgstab(lower: Matrix, upper: Matrix, reduction: float, budget: int, solut
 
 
 @kernel
-def _advance(step: float, move: np.ndarray, effect: np.ndarray, solution: np.ndarray, residual: np.ndarray) -> None:
+def _advance(
+    step: float, move: np.ndarray, effect: np.ndarray, solution: np.ndarray, residual: np.ndarray
+) -> None:
     for state in range(len(solution)):
         solution[state] += step * move[state]
         residual[state] -= step * effect[state]

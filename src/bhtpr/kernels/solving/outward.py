@@ -19,14 +19,22 @@ _POLICY_SWEEPS = 8
 
 @allocating_kernel
 def sweep_outward(
-    matrix: Matrix, rewards: np.ndarray, discount: float, tolerance: float, values: np.ndarray, policy: np.ndarray
+    matrix: Matrix,
+    rewards: np.ndarray,
+    discount: float,
+    tolerance: float,
+    values: np.ndarray,
+    policy: np.ndarray,
 ) -> bool:
     """From each state's best reward in `values`, iterate while that pays. True if within `tolerance`."""
     n_states = len(values)
     common, votes = _commonest(values)
     if 2 * votes <= n_states or len(matrix[1]) > 16 * rewards.size:
         return False
-    order, ranks = _outward_order(matrix, values, policy, common)
+    order, ranks, depth = _outward_order(matrix, values, policy, common)
+    # Where every state is a few steps from a goal, order matters little and policy iteration is faster.
+    if 4 * depth**2 < n_states:
+        return False
     matrix_out, rewards_out = _renumbered(matrix, rewards, order, ranks)
     values_out, policy_out, boosts = np.empty(n_states), np.empty(n_states, np.int64), np.zeros(n_states)
     for rank in range(n_states):
@@ -68,8 +76,11 @@ def _commonest(values: np.ndarray) -> tuple[float, int]:
 @allocating_kernel
 def _outward_order(
     matrix: Matrix, best_rewards: np.ndarray, policy: np.ndarray, common: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Breadth first against the likely transitions, from the states that pay more than is common."""
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Breadth first against the likely transitions: the order, each state's rank, and the number of levels.
+
+    The search starts from the states that pay more than is common, then from terminal ones, then from any.
+    """
     starts, targets, chances = matrix
     n_states = len(policy)
     n_actions = (len(starts) - 1) // n_states
@@ -86,7 +97,7 @@ def _outward_order(
 
     # Ranks count from 1, and 0 is not yet reached.
     order, ranks = np.empty(n_states, np.uint32), np.zeros(n_states, np.uint32)
-    reached = expanded = 0
+    reached = expanded = level_end = depth = 0
     for seeds in range(3):
         for state in range(n_states):
             ends = policy[state] < 0
@@ -95,6 +106,8 @@ def _outward_order(
                 order[reached], ranks[state] = state, reached + 1
                 reached += 1
         while expanded < reached:
+            if expanded == level_end:
+                level_end, depth = reached, depth + 1
             link = heads[order[expanded]]
             expanded += 1
             while link:
@@ -103,11 +116,13 @@ def _outward_order(
                     order[reached], ranks[source] = source, reached + 1
                     reached += 1
                 link = links[link]
-    return order, ranks
+    return order, ranks, depth
 
 
 @allocating_kernel
-def _renumbered(matrix: Matrix, rewards: np.ndarray, order: np.ndarray, ranks: np.ndarray) -> tuple[Matrix, np.ndarray]:
+def _renumbered(
+    matrix: Matrix, rewards: np.ndarray, order: np.ndarray, ranks: np.ndarray
+) -> tuple[Matrix, np.ndarray]:
     """The model with its states in `order`, so that sweeps read memory straight through."""
     starts, targets, chances = matrix
     n_states, n_actions = rewards.shape
@@ -126,7 +141,10 @@ def _renumbered(matrix: Matrix, rewards: np.ndarray, order: np.ndarray, ranks: n
             for source in range(starts[row], starts[row + 1]):
                 new_targets[entry], new_chances[entry] = ranks[targets[source]] - 1, chances[source]
                 entry += np.uint64(1)
-            new_starts[rank * n_actions + action + 1], new_rewards[rank, action] = entry, rewards[state, action]
+            new_starts[rank * n_actions + action + 1], new_rewards[rank, action] = (
+                entry,
+                rewards[state, action],
+            )
     return (new_starts, new_targets, new_chances), new_rewards
 
 

@@ -1,0 +1,81 @@
+"""Tables with a row for each step: a previous study's log, or a world's possible outcomes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bhtpr.core import checks
+from bhtpr.core.outcomes import Outcomes, dynamics_and_rewards
+from bhtpr.core.task import Task
+from bhtpr.errors import InputError
+from bhtpr.files.rows import Rows
+from bhtpr.files.tables import read_table
+
+_STEP = ("state", "action", "next_state")
+WORLD_COLUMNS = (*_STEP, "probability", "reward")
+
+
+def logged_steps(source: Any, columns: Mapping[str, str], n_states: int, n_actions: int) -> dict[str, Any]:
+    """The arguments of `Prior.from_transitions`."""
+    rows, names = _read(source, columns, _STEP, ("reward", "count"))
+    steps = _steps(rows, names, n_states, n_actions)
+    if names["reward"] in rows:
+        steps["rewards"] = rows.numbers(names["reward"])
+    if names["count"] in rows:
+        steps["counts"] = counts = rows.numbers(names["count"])
+        rows.require(counts >= 0, names["count"], "is not a count. Give a number of 0 or more.")
+    return steps
+
+
+def world_arguments(source: Any, columns: Mapping[str, str], start: Any, terminal: Any) -> dict[str, Any]:
+    """The arguments of `MDP`."""
+    rows, names = _read(source, columns, WORLD_COLUMNS, ())
+    steps = _steps(rows, names, checks.MAX_PAIRS, checks.MAX_PAIRS)
+    probabilities, rewards = rows.numbers(names["probability"]), rows.numbers(names["reward"])
+    is_probability = (probabilities >= 0) & (probabilities <= 1 + checks.ROUNDING)
+    rows.require(is_probability, names["probability"], "is not a probability. Give a number from 0 to 1.")
+    rows.require(~np.isnan(rewards), names["reward"], "is not a reward. Give a number, or 0 for none.")
+    outcomes = Outcomes(**steps, probabilities=probabilities, rewards=rewards)
+
+    n_states = max(outcomes.states.max(), outcomes.next_states.max()) + 1
+    terminal = checks.state_mask(terminal, "terminal", n_states)
+    described = terminal.copy()
+    described[outcomes.states] = True
+    if not described.all():
+        state = described.argmin()
+        raise InputError(
+            f"{rows.name} has no rows for state {state}, of states 0 to {n_states - 1}. "
+            f"Add them, or pass terminal=[{state}] if episodes end there."
+        )
+    task = Task(n_states, outcomes.actions.max() + 1, start=start)
+    return dynamics_and_rewards(outcomes, terminal, task.start, task.n_actions)
+
+
+def _read(
+    source: Any, columns: Mapping[str, str], required: tuple[str, ...], optional: tuple[str, ...]
+) -> tuple[Rows, dict[str, str]]:
+    """The rows, and the table's name for each column. A column that the caller names must be there."""
+    names = {role: columns.get(role, role) for role in (*required, *optional)}
+    if unknown := columns.keys() - names.keys():
+        raise InputError(
+            f"There is no argument {min(unknown)!r}. The columns to name are: {', '.join(names)}."
+        )
+    if len(set(names.values())) < len(names):
+        raise InputError(f"One column cannot serve two purposes: {names}. Name a different one.")
+    unnamed = [role for role in optional if role not in columns]
+    rows = read_table(source, [names[role] for role in names if role not in unnamed], optional=unnamed)
+    if not len(rows):
+        raise InputError(f"{rows.name} has a header but no rows. Give a table with a row for each step.")
+    return rows, names
+
+
+def _steps(rows: Rows, names: Mapping[str, str], n_states: int, n_actions: int) -> dict[str, np.ndarray]:
+    steps = {}
+    for role in _STEP:
+        what, size = ("an action", n_actions) if role == "action" else ("a state", n_states)
+        numbers = rows.numbers(names[role])
+        in_range = (numbers >= 0) & (numbers < size) & (numbers == np.floor(numbers))
+        rows.require(in_range, names[role], f"is not {what}. Give a whole number from 0 to {size - 1}.")
+        steps[f"{role}s"] = numbers.astype(np.int64)
+    return steps
