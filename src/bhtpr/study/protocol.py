@@ -5,9 +5,10 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from bhtpr.errors import InputError
+from bhtpr.files.settings import Settings
 
 MethodName = Literal["fixed", "no-transfer", "pooled", "bhtpr", "mixture"]
 Probability = Annotated[float, Field(gt=0, lt=1, strict=True)]
@@ -18,18 +19,14 @@ DEFAULT_EXPLORATION = 0.4
 ROUNDING = 1e-9
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class DoseCap(_Table):
+class DoseCap(Settings):
     """At most `doses` treatments in any `within` consecutive decision points, or in the whole trial."""
 
     doses: Count
     within: Count | None = None
 
 
-class MixtureSettings(_Table):
+class MixtureSettings(Settings):
     """Shared by `mixture`, `pooled` and `no-transfer`, which differ only in how much they borrow."""
 
     concentration: float = Field(0.3, ge=1e-6, le=1e6)
@@ -39,13 +36,13 @@ class MixtureSettings(_Table):
     negligible_effect: float = Field(0.05, ge=0, le=1e3)
 
 
-class BHTPRSettings(_Table):
+class BHTPRSettings(Settings):
     initial_weight: float = Field(0.5, ge=0, le=1)
     smoothing: float = Field(0.3, ge=0, lt=1)
     pseudocount: float = Field(1.0, ge=0, le=1e9)
 
 
-class Protocol(_Table):
+class Protocol(Settings):
     method: MethodName = "mixture"
     # With two actions these bound the probability of treatment; with more, that of every action.
     bounds: tuple[Probability, Probability] | None = None
