@@ -1,6 +1,7 @@
 """Finding a world by name."""
 
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -51,5 +52,5 @@ def _from_gymnasium(name: str, options: dict[str, Any]) -> MDP:
         ) from error
     except (TypeError, ValueError, KeyError) as error:
         raise InputError(f"{name} cannot be made with the options {options}: {error}") from error
-    with env:
+    with closing(env):
         return MDP.from_gymnasium(env)

@@ -9,7 +9,6 @@ from scipy import sparse
 from bhtpr.core import checks
 from bhtpr.core.advice import shares_of
 from bhtpr.core.mdp import MDP
-from bhtpr.core.outcomes import weighted_means
 from bhtpr.core.prior import Prior
 from bhtpr.errors import InputError
 from bhtpr.kernels.walks.logs import log_episodes
@@ -106,22 +105,11 @@ def _sample_rows(
 
 def _as_prior(world: MDP, steps: np.ndarray, rng: np.random.Generator) -> Prior:
     """Count steps given as (s * A + a) * S + s', with the rewards that they would have shown."""
-    n_pairs = world.n_states * world.n_actions
-    distinct, counts = np.unique(steps, return_counts=True)
-    pairs, next_states = np.divmod(distinct, world.n_states)
+    # Without noise equal steps have equal rewards, and merging them first is cheaper.
+    steps, counts = (steps, None) if world.reward_noise else np.unique(steps, return_counts=True)
+    pairs, next_states = np.divmod(steps, world.n_states)
     rewards = world.rewards.ravel()[pairs] + world.arrival_rewards[next_states]
-    totals = np.bincount(pairs, counts, n_pairs)
-    spread = 0.0
     if world.reward_noise:
-        # The mean and the squared deviations of Gaussian noise are independent, so each is drawn whole.
-        rewards += rng.normal(scale=world.reward_noise / np.sqrt(counts))
-        spread = world.reward_noise**2 * 2 * rng.standard_gamma((counts - 1) / 2)
-    means = weighted_means(pairs, rewards, counts, n_pairs)
-    squares = np.bincount(pairs, spread + counts * (rewards - means[pairs]) ** 2, n_pairs)
-    indptr = np.concatenate([[0], np.bincount(pairs, minlength=n_pairs).cumsum()])
-    return Prior.from_counts(
-        sparse.csr_array((counts.astype(float), next_states, indptr), shape=world.transitions.shape),
-        reward_means=means.reshape(world.rewards.shape),
-        reward_counts=totals.reshape(world.rewards.shape),
-        reward_squares=squares.reshape(world.rewards.shape),
-    )
+        rewards += rng.normal(scale=world.reward_noise, size=len(steps))
+    states, actions = np.divmod(pairs, world.n_actions)
+    return Prior.from_transitions(world, states, actions, next_states, rewards, counts)
