@@ -1,3 +1,146 @@
+"""`bhtpr demo` and `bhtpr run`."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from bhtpr.errors import InputError
+
 app = typer.Typer()
+
+DEFAULT_HORIZON = 200
+DEFAULT_OUT = Path("bhtpr-output")
+USUAL_METHODS: dict[str, dict[str, Any]] = {
+    "Mixture": {"kind": "mixture"},
+    "Mixture, no prior": {"kind": "mixture", "use_prior": False},
+    "BHTPR": {"kind": "bhtpr"},
+    "Epsilon-greedy": {"kind": "epsilon-greedy"},
+    "Dirichlet prior": {"kind": "dirichlet"},
+}
+
+Out = Annotated[Path, typer.Option(help="The folder for the plots and results. Earlier ones are replaced.")]
+Episodes = Annotated[int, typer.Option(help="Episodes in each run.")]
+Runs = Annotated[int, typer.Option(help="Independent runs of each method.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same results.")]
+Workers = Annotated[int | None, typer.Option(help="Threads to use.", show_default="all cores")]
+
+
+@app.command()
+def demo(out: Out = DEFAULT_OUT, runs: Runs = 100, seed: Seed = 0, workers: Workers = None) -> None:
+    """Learn the paper's gridworld from a previous study that is partly wrong."""
+    typer.echo("Walk across a 7x7 grid, with a previous study that is wrong in the top and right two lines.")
+    run("gridworld", previous="generated", runs=runs, seed=seed, workers=workers, out=out)
+
+
+@app.command()
+def run(
+    world: Annotated[
+        str,
+        typer.Argument(
+            help="gridworld, chainworld, riverswim, random, icu-sepsis, a Gymnasium id or a saved world. "
+            "Options follow a colon: gridworld:size=10,slip=0.2"
+        ),
+    ],
+    method: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--method",
+            "-m",
+            help="mixture, bhtpr, epsilon-greedy, dirichlet, optimal-mix, posterior-sampling, power-prior, "
+            "policy-reuse, r-max or fixed. Settings follow a colon: bhtpr:epsilon=0.2,decay=0.8. Repeat to "
+            "compare several.",
+            show_default="those of the demo",
+        ),
+    ] = None,
+    previous: Annotated[
+        str,
+        typer.Option(
+            "--previous",
+            "--prior",
+            help="The previous study: a table with columns state, action, next_state and optionally reward; "
+            "a saved prior; generated; logged; or none. Options follow a colon: generated:corrupted=0.5",
+        ),
+    ] = "none",
+    columns: Annotated[
+        str | None, typer.Option(help="The table's own column names: state=s,action=a,next_state=s2")
+    ] = None,
+    learn_rewards: Annotated[
+        bool, typer.Option("--learn-rewards", help="Hide the rewards, so that they must be learned too.")
+    ] = False,
+    horizon: Annotated[
+        int | None,
+        typer.Option(help="The most steps in an episode.", show_default=f"the world's, or {DEFAULT_HORIZON}"),
+    ] = None,
+    episodes: Episodes = 50,
+    runs: Runs = 20,
+    seed: Seed = 0,
+    workers: Workers = None,
+    out: Out = DEFAULT_OUT,
+) -> None:
+    """Compare methods in a world, with a previous study from a file or generated."""
+    from bhtpr.cli.learning_output import present
+    from bhtpr.core.methods import method_from
+    from bhtpr.experiments.recipes import RECIPES, make_world, recipe_from
+    from bhtpr.experiments.simulation import simulate
+    from bhtpr.files.folders import writable_folder
+
+    chosen = {text: _kind_and_options(text) for text in method or []} or USUAL_METHODS
+    if not method and previous.lower() == "none":
+        chosen = {name: chosen[name] for name in ("Mixture", "Epsilon-greedy")}
+    methods = {name: method_from(settings) for name, settings in chosen.items()}
+
+    study = _kind_and_options(previous)
+    if study["kind"] not in RECIPES:
+        if not Path(previous).is_file():
+            raise InputError(f"--previous {previous} is not a file, nor one of generated, logged and none.")
+        study = {"kind": "file", "path": previous}
+    if columns is not None:
+        if study["kind"] != "file":
+            raise InputError("--columns names the columns of a table. Give the table with --previous.")
+        study["columns"] = _pairs(columns)
+    recipe = recipe_from(study, "--previous")
+
+    name, options = _split(world)
+    options |= {"known_rewards": False} if learn_rewards else {}
+    options |= {} if horizon is None else {"horizon": horizon}
+    folder = writable_folder(out)
+    mdp = make_world(name, options)
+    if mdp.horizon is None:
+        typer.echo(f"This world has no step limit, so episodes stop at {DEFAULT_HORIZON} steps (--horizon).")
+        mdp = mdp.replace(horizon=DEFAULT_HORIZON)
+    source = recipe.source(mdp)
+    results = simulate(mdp, methods, source, episodes, runs, seed, workers)
+    present(results, mdp, source is not None, recipe.wrong_states(mdp), folder)
+
+
+def _kind_and_options(text: str) -> dict[str, Any]:
+    kind, options = _split(text)
+    return {"kind": kind.lower().replace("_", "-")} | options
+
+
+def _split(text: str) -> tuple[str, dict[str, Any]]:
+    """Read "name:key=value,key=value". A value is JSON if it can be, and text otherwise."""
+    if ":" not in text or Path(text).is_file():
+        return text, {}
+    name, options = re.split(r":(?![\\/])|$", text, maxsplit=1)  # A Windows drive's colon is no separator.
+    return name.strip(), {key.replace("-", "_"): _value(value) for key, value in _pairs(options).items()}
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = {}
+    for pair in re.split(r",(?=\s*[\w-]+\s*=)", text) if text else []:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals or key in pairs:
+            raise InputError(f"Cannot read {text!r}. Write key=value once for each key, with commas between.")
+        pairs[key] = value
+    return pairs
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return text

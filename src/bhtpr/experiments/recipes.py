@@ -1,0 +1,115 @@
+"""Worlds and previous studies described by settings, as `bhtpr run` and sweep files give them."""
+
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, StrictInt
+
+from bhtpr import worlds
+from bhtpr.core.checks import state_mask
+from bhtpr.core.mdp import MDP
+from bhtpr.core.prior import Prior
+from bhtpr.core.solve import solve
+from bhtpr.errors import InputError
+from bhtpr.experiments.runs import PriorSource
+from bhtpr.files.settings import Settings, validate_settings
+from bhtpr.worlds.options import Probability
+
+_PAPERS_CORRUPTION = {"gridworld": worlds.grid_corruption, "chainworld": worlds.chain_corruption}
+USUAL_CORRUPTED_SHARE = 0.3
+
+
+def make_world(name: str | Path, options: dict[str, Any]) -> MDP:
+    """`worlds.make`, with `known_rewards` and `reward_noise` as options of every world."""
+    changes = {key: options[key] for key in ("known_rewards", "reward_noise") if key in options}
+    if not isinstance(changes.get("known_rewards", True), bool):
+        raise InputError(f"known_rewards is {changes['known_rewards']!r}. Give true or false.")
+    world = worlds.make(name, **{key: value for key, value in options.items() if key not in changes})
+    return world.replace(**changes) if changes else world
+
+
+class Recipe(Settings):
+    """No previous study. Subclasses say how to get one for a world."""
+
+    def source(self, world: MDP) -> PriorSource:
+        return None
+
+    def wrong_states(self, world: MDP) -> np.ndarray | None:
+        """A mask of where the study is wrong, if that is known."""
+        return None
+
+
+class Generated(Recipe):
+    """Samples of every pair, redrawn for each run, and wrong in the `corrupted` states."""
+
+    samples: NonNegativeInt = 20
+    corrupted: Probability | list[Annotated[StrictInt, Field(ge=0)]] | None = None
+    corruption: Literal["uniform", "jump"] = "uniform"
+    shift: Probability = 1.0
+
+    def source(self, world: MDP) -> PriorSource:
+        options = self.model_dump() | {"corrupted": self.wrong_states(world)}
+        return partial(worlds.previous_study, world, **options)
+
+    def wrong_states(self, world: MDP) -> np.ndarray:
+        if isinstance(self.corrupted, list):
+            return state_mask(self.corrupted, "corrupted", world.n_states)
+        if self.corrupted is None and world.name in _PAPERS_CORRUPTION:
+            return _PAPERS_CORRUPTION[world.name](world)
+        share = USUAL_CORRUPTED_SHARE if self.corrupted is None else self.corrupted
+        # One fixed order, so that every run has the same wrong states and a larger share holds a smaller.
+        return np.random.default_rng(0).permutation(world.n_states) < round(share * world.n_states)
+
+
+class Logged(Recipe):
+    """The logs of a behaviour policy in the true world, redrawn for each run."""
+
+    episodes: NonNegativeInt = 100
+    optimal_share: Probability = 0.5
+
+    def source(self, world: MDP) -> PriorSource:
+        choices = world.available.sum(axis=1, keepdims=True)
+        policy = (1 - self.optimal_share) * world.available / np.maximum(choices, 1)
+        policy[np.arange(world.n_states), solve(world, discount=0.99).policy] += self.optimal_share
+        return partial(worlds.logged_study, world, policy=policy * (choices > 0), episodes=self.episodes)
+
+
+class Columns(Settings):
+    state: str | None = None
+    action: str | None = None
+    next_state: str | None = None
+    reward: str | None = None
+    count: str | None = None
+
+
+class FromFile(Recipe):
+    """A table of logged transitions, or a prior saved with `Prior.save`."""
+
+    path: str
+    columns: Columns = Columns()
+
+    def source(self, world: MDP) -> PriorSource:
+        if zipfile.is_zipfile(self.path) and (zipfile.Path(self.path) / "header.npy").exists():
+            prior = Prior.load(self.path)
+            prior.check_fits(world)
+            return prior
+        return Prior.from_table(self.path, world, **self.columns.model_dump(exclude_none=True))
+
+
+RECIPES: dict[str, type[Recipe]] = {
+    "none": Recipe,
+    "generated": Generated,
+    "logged": Logged,
+    "file": FromFile,
+}
+
+
+def recipe_from(settings: dict[str, Any], place: str) -> Recipe:
+    options = dict(settings)
+    kind = options.pop("kind", None)
+    if not isinstance(kind, str) or kind not in RECIPES:
+        raise InputError(f"{place}: kind is {kind!r}. Choose from {', '.join(RECIPES)}.")
+    return validate_settings(RECIPES[kind], options, place)

@@ -1,0 +1,87 @@
+"""Playing batches on Dask. Only the client writes, so workers need no shared disk."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from bhtpr import __version__
+from bhtpr.errors import BhtprError, InputError, require
+from bhtpr.experiments.sweeps.batches import Batch, Played
+from bhtpr.experiments.sweeps.plan import Scenario
+
+CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connected(scheduler: Any) -> Iterator[Any]:
+    """A client for an address or a cluster object. A client that is passed in is left open."""
+    distributed = require("distributed", "cluster")
+    if isinstance(scheduler, distributed.Client):
+        yield scheduler
+        return
+    try:
+        client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {scheduler!r} ({error}). "
+            "Give the address that `dask scheduler` printed, such as tcp://127.0.0.1:8786."
+        ) from None
+    with client:
+        yield client
+
+
+def run_on_cluster(
+    client: Any, batches: Iterable[tuple[Scenario, Batch]], collect: Callable[[Played], None]
+) -> None:
+    distributed = require("distributed", "cluster")
+    if not client.nthreads():
+        print("The scheduler has no workers yet. Waiting for one.", file=sys.stderr)
+    submitted = _submit(client, batches)
+    running: set[Any] = set()
+    try:
+        while True:
+            # Enough to keep every thread fed and no more, so that memory does not follow the sweep's size.
+            room = 2 * sum(client.nthreads().values()) + 2 - len(running)
+            running.update(future for _, future in zip(range(room), submitted, strict=False))
+            if not running:
+                return
+            done, running = distributed.wait(running, return_when="FIRST_COMPLETED")
+            for played in client.gather(list(done)):
+                collect(played)
+    except (distributed.KilledWorker, CancelledError, distributed.comm.CommClosedError) as error:
+        raise BhtprError(
+            f"The cluster failed: {error}. Finished runs are kept; run the sweep again to resume."
+        ) from error
+    finally:
+        for future in running:
+            future.release()
+
+
+def _submit(client: Any, batches: Iterable[tuple[Scenario, Batch]]) -> Iterator[Any]:
+    current, sent = None, None
+    for scenario, batch in batches:
+        if scenario is not current:
+            # Scattered data would die with its worker. A task's result is made again on another.
+            current, sent = scenario, client.submit(_hold, _Sealed(scenario), pure=False)
+        yield client.submit(_play, _Sealed(batch), sent, __version__, pure=False)
+
+
+class _Sealed:
+    """Keeps Dask from taking a dataclass apart to search it for futures."""
+
+    def __init__(self, contents: Any) -> None:
+        self.contents = contents
+
+
+def _hold(scenario: _Sealed) -> _Sealed:
+    return scenario
+
+
+def _play(batch: _Sealed, scenario: _Sealed, version: str) -> Played:
+    if version != __version__:
+        raise InputError(f"A worker has bhtpr {__version__} and the client {version}. Install one on both.")
+    return batch.contents.play(scenario.contents, np.zeros(1, dtype=np.bool_))
