@@ -1,3 +1,140 @@
+"""`bhtpr init`, `bhtpr inspect` and `bhtpr compare`."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from bhtpr.errors import InputError
+
 app = typer.Typer()
+
+STATES_PRINTED = 40
+TABLE = "CSV, TSV, Excel or Parquet, with one row for each participant and decision point."
+StudyFile = Annotated[Path, typer.Argument(help="The study file. `bhtpr init` drafts one.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and write a report only with --out.")]
+Guessed = Annotated[str | None, typer.Option(help="A column's name.", show_default="guessed")]
+SeveralGuessed = Annotated[list[str] | None, typer.Option(help="Repeat for each column.", show_default="guessed")]
+
+
+@app.command()
+def init(
+    data: Annotated[Path, typer.Argument(help=TABLE)],
+    out: Annotated[Path | None, typer.Option(help="Never overwritten.", show_default="study.toml")] = None,
+    participant: Guessed = None,
+    time: SeveralGuessed = None,
+    action: Guessed = None,
+    reward: Guessed = None,
+    state: SeveralGuessed = None,
+    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+) -> None:
+    """Draft a study file from a table, print it, and save it for you to check and edit."""
+    from bhtpr.files.archive import replacing
+    from bhtpr.study.drafting import draft_study
+
+    path = out or Path("study.toml")
+    taken = path.is_file() and path.stat().st_size > 0
+    if taken and out:
+        raise InputError(f"{path} exists already. Choose another --out, or delete it.")
+    draft = draft_study(data, participant=participant, time=time, action=action, reward=reward, state=state, sheet=sheet)
+    typer.echo(draft, nl=False)
+    if taken:
+        typer.echo(f"\nNot saved, as {path} exists already. Give another name with --out.", err=True)
+        return
+    with replacing(path) as file:
+        file.write_text(draft, encoding="utf-8")
+    typer.echo(f"\nWrote {path}. Check its guesses, then run `bhtpr inspect` on it and the table.", err=True)
+
+
+@app.command()
+def inspect(
+    study: StudyFile,
+    data: Annotated[Path, typer.Argument(help=TABLE)],
+    previous: Annotated[bool, typer.Option("--previous", help="This is the previous study's table.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/inspection.html")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what was read from a table: rows used and dropped, coverage, and the policy that it implies."""
+    from bhtpr.report import inspection as report
+    from bhtpr.study.inspection import inspect as run_inspection
+
+    page = _report_path(out, "inspection.html", as_json, [study, data])
+    found = run_inspection(study, data, previous=previous)
+    if as_json:
+        typer.echo(json.dumps(found.to_dict(), indent=2))
+    else:
+        _print_lines([report.headline(found)])
+        _print_table(["Rows", "Use"], [(f"{count:,}", use) for use, count, _ in report.row_accounts(found)])
+        _print_table(*report.state_summary(found, STATES_PRINTED))
+        _print_lines([*_more_states(found.study.n_states), *report.cautions(found)])
+    if page:
+        page.parent.mkdir(parents=True, exist_ok=True)
+        report.write_inspection(found, page)
+        typer.echo(f"Wrote {page}", err=as_json)
+
+
+@app.command()
+def compare(
+    study: StudyFile,
+    previous: Annotated[Path, typer.Argument(help="The previous study's table.")],
+    new: Annotated[Path, typer.Argument(help="The new study's table.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/comparison.html")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say, state by state, whether two studies are the same, differ, or have too little data to tell."""
+    from bhtpr.report import comparison as report
+    from bhtpr.study.comparison import compare as run_comparison
+
+    page = _report_path(out, "comparison.html", as_json, [study, previous, new])
+    found = run_comparison(study, previous, new)
+    if as_json:
+        typer.echo(json.dumps(found.to_dict(), indent=2))
+    else:
+        _print_lines([report.headline(found)])
+        _print_table(*report.state_summary(found, STATES_PRINTED))
+        _print_lines([*_more_states(found.study.n_states), *report.advice(found), *report.cautions(found)])
+    if page:
+        page.parent.mkdir(parents=True, exist_ok=True)
+        report.write_comparison(found, page)
+        typer.echo(f"Wrote {page}", err=as_json)
+
+
+def _report_path(out: Path | None, name: str, as_json: bool, inputs: Sequence[Path]) -> Path | None:
+    if out is None:
+        return None if as_json else Path("bhtpr-output", name)
+    if out.is_dir():
+        return out / name
+    if out.suffix.lower() not in (".html", ".htm") or out.resolve() in [path.resolve() for path in inputs]:
+        raise InputError(f"--out is {out}. The report is a web page, so give a name that ends in .html.")
+    return out
+
+
+def _more_states(n_states: int) -> list[str]:
+    return [f"{STATES_PRINTED} of {n_states:,} states are shown; --json has them all."] * (n_states > STATES_PRINTED)
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    from bhtpr.files.cells import printable
+
+    for line in lines:
+        typer.echo(printable(line))
+
+
+def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from bhtpr.files.cells import printable
+
+    columns = (Column(printable(header), overflow="fold") for header in headers)
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    Console(markup=False, highlight=False, emoji=False).print(table)

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 # How spreadsheets, R, pandas, SAS and Stata write "no value".
-MISSING_TEXT = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"})
+MISSING_TEXT = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"})
 # Text that a spreadsheet would run as a formula. We write it behind an apostrophe.
 FORMULA = r"'*[=+\-@\t\r]"
 

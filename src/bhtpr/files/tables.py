@@ -68,7 +68,7 @@ class Table:
 
     def batches(self, columns: Iterable[str], labels: Collection[str] = ()) -> Iterator[Rows]:
         """One or more batches of rows, in order. In the `labels` columns, "007" and "NA" stay text."""
-        positions = {column: self._position(column) for column in columns}
+        positions = {column: self.position(column) for column in columns}
         headers = {column: self.header[position] for column, position in positions.items()}
         frames = self._source.frames(sorted(set(positions.values())), {positions[name] for name in labels})
         start, first_row = 0, self.first_row
@@ -85,7 +85,7 @@ class Table:
             empty = pl.DataFrame(schema=dict.fromkeys(positions, pl.Float64))
             yield Rows(empty, self.name, np.zeros(0, np.int32), first_row, self.notation, headers)
 
-    def _position(self, column: str) -> int:
+    def position(self, column: str) -> int:
         found = matches(self.header, column)
         if len(found) > 1:
             raise InputError(

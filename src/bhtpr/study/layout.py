@@ -2,6 +2,7 @@
 study's, and the fixed one of a trial's export.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 EXPORT_MARK = "bhtpr_export"
 EXPORT_VERSION = 1
 EXPORT_COLUMNS = ("participant", "time", "available", "action", "reward", "policy")
-_RESERVED = {*EXPORT_COLUMNS, EXPORT_MARK, "probability", "episode", "state"}
+_RESERVED = {*EXPORT_COLUMNS, EXPORT_MARK, "probability", "episode", "state", "fallback", "reason"}
+_RESERVED |= {"unavailable_reason", "draw", "logged_at", "version", "other_context"}
 
 
 class Constant(NamedTuple):
@@ -67,7 +69,8 @@ class Layout:
 
 def export_name(column: str) -> str:
     """A context column's name in a trial's export."""
-    return f"context_{column}" if simplified(column) in _RESERVED else column
+    name = re.sub(r"^(context_)+|(?<=probability)_[0-9]+$", "", simplified(column))
+    return f"context_{column}" if name in _RESERVED else column
 
 
 def own_layout(study: "Study") -> Layout:

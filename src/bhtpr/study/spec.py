@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from bhtpr.errors import InputError
 from bhtpr.files.cells import number, quoted
+from bhtpr.files.headers import simplified
 from bhtpr.files.settings import Settings, did_you_mean, load_settings, parse_settings, validate_settings
 from bhtpr.study.layout import Layout, own_layout, previous_layout
 from bhtpr.study.live_time import time_of
@@ -27,8 +28,9 @@ MAX_ACTIONS = 100
 class Margins(Settings):
     """The largest differences between two studies that still count as the same."""
 
-    probability: Annotated[Number, Field(gt=0, lt=1)] = 0.2
-    outcome: Annotated[Number, Field(gt=0)] = 0.3  # in standard deviations
+    probability: Annotated[Number, Field(gt=0, lt=1)] = 0.2  # of any one next state
+    total_variation: Annotated[Number, Field(gt=0, le=1)] = 0.3  # over all next states together
+    outcome: Annotated[Number, Field(gt=0)] = 0.4  # in standard deviations
 
 
 class Study(Settings):
@@ -163,7 +165,7 @@ class Study(Settings):
         for column in self.context_columns:
             if self.context_columns.count(column) > 1:
                 raise ValueError(f"two [[state]] sections use the column {quoted(column)}. Keep one.")
-            if column == self.columns.participant:
+            if simplified(column) == simplified(self.columns.participant):
                 raise ValueError(
                     f"{quoted(column)} identifies participants, so it cannot be part of the state."
                 )

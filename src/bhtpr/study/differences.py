@@ -1,0 +1,164 @@
+"""How far two studies differ in one state, with participants, not rows, as the independent units.
+
+For one action, participant i has n_i observations with totals y_i: counts of next states, or the sum of
+outcomes. A study's estimate is Σ y_i / Σ n_i, and its variance comes from the residuals y_i - n_i · estimate.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+FIRST_PERMUTATIONS, PERMUTATIONS = 200, 2000
+CONFIDENCE = 0.95  # one-sided, as in two one-sided tests of equivalence
+TOTAL_CONFIDENCE = 0.985
+FEWEST_PARTICIPANTS = 3
+# A variance is never taken to be less than this intraclass correlation implies: a few people may agree by luck.
+LEAST_CORRELATION = 0.02
+
+
+class Sample(NamedTuple):
+    """One action's data, with a row for each participant. The first `n_previous` are the previous study's."""
+
+    sizes: np.ndarray
+    totals: np.ndarray
+    n_previous: int
+
+    @property
+    def sides(self) -> tuple[slice, slice]:
+        return slice(self.n_previous), slice(self.n_previous, None)
+
+    @property
+    def in_both(self) -> bool:
+        return all(self.sizes[side].any() for side in self.sides)
+
+
+class Gap(NamedTuple):
+    """Each column's estimate in both studies, and a bound on the size of their true difference."""
+
+    previous: np.ndarray
+    new: np.ndarray
+    bound: np.ndarray
+
+
+def permutation_p_value(samples: Sequence[Sample], are_counts: bool) -> float:
+    """The chance of as large a difference, in any action, if participants were dealt to studies at random.
+
+    The statistic is studentised, so that it holds when one study is longer or treats more often.
+    """
+    samples = [sample for sample in samples if sample.in_both]
+    if not samples:
+        return 1.0
+    residuals = [_pooled_residuals(sample, are_counts) for sample in samples]
+    for count in (FIRST_PERMUTATIONS, PERMUTATIONS):
+        deals = _deals(samples[0].n_previous, len(samples[0].sizes), count)
+        scores = np.max([_scores(deals, *pair) for pair in zip(samples, residuals, strict=True)], axis=0)
+        p_value = float(np.mean(scores >= scores[0] - 1e-9))
+        if p_value > 0.1:
+            break
+    return p_value
+
+
+def probability_gap(sample: Sample) -> Gap:
+    def least_variance(estimate: np.ndarray, size: float) -> np.ndarray:
+        adjusted = (estimate * size + 2) / (size + 4)  # Agresti and Coull: a count of 0 is not a certainty
+        return adjusted * (1 - adjusted) / (size + 4)
+
+    sides = [_estimate(sample, side) for side in sample.sides]
+    return _gap(sides, [least_variance(side.mean, side.effective_size) for side in sides])
+
+
+def outcome_gap(sample: Sample) -> Gap:
+    """For outcomes in standard deviations. Equal values in a small sample do not prove a small variance."""
+    sides = [_estimate(sample, side) for side in sample.sides]
+    return _gap(sides, [np.array([3 / (side.effective_size + 3) / side.effective_size]) for side in sides])
+
+
+def total_variation_bound(sample: Sample) -> float:
+    """An upper bound on ½ Σ |difference|, which can be large though no single probability moves far.
+
+    By Cauchy and Schwarz it is at most ½ √(Σ difference² / pooled). The estimate of that sum is a scaled
+    noncentral chi-square (Rao and Scott's second-order correction), which is inverted for the bound.
+    """
+    if sample.totals.shape[1] == 1:
+        return 0.0
+    sides = [_estimate(sample, side) for side in sample.sides]
+    scale = np.sqrt((sides[0].mean + sides[1].mean) / 2)
+    distance = np.sum(((sides[0].mean - sides[1].mean) / scale) ** 2)
+    influence = np.concatenate([side.influence for side in sides]) / scale
+    products = influence @ influence.T
+    noise, most = np.trace(products), len(scale) - 1
+    # Leaving out each participant's product with themselves makes the estimate of tr(V²) nearly unbiased.
+    own = np.sum(np.diag(products) ** 2)
+    freedom = np.clip((noise**2 - own) / max(np.sum(products**2) - own, 1e-300), 1, most)
+    unit = max(noise / freedom, sum(1 / side.size for side in sides))
+    if special.chdtr(freedom, distance / unit) <= 1 - TOTAL_CONFIDENCE:
+        # Closer than chance allows: bound it as a barely plausible distance, not as exactly zero.
+        return float(min(1, np.sqrt(unit) / 2 * special.ndtri(TOTAL_CONFIDENCE)))
+    if distance / unit > 1e4:
+        shift = (np.sqrt(distance / unit) + special.ndtri(TOTAL_CONFIDENCE)) ** 2
+    else:
+        shift = special.chndtrinc(distance / unit, freedom, 1 - TOTAL_CONFIDENCE)
+    return float(min(1, np.sqrt(unit * max(shift, special.ndtri(TOTAL_CONFIDENCE) ** 2)) / 2))
+
+
+class _Estimate(NamedTuple):
+    mean: np.ndarray
+    influence: np.ndarray  # each participant's; the variance is the sum of their squares
+    size: float
+    effective_size: float
+    participants: float  # fewer than their number when a few of them hold most of the data
+
+
+def _estimate(sample: Sample, side: slice) -> _Estimate:
+    sizes, totals = sample.sizes[side], sample.totals[side]
+    size, squares = sizes.sum(), sizes @ sizes
+    mean = totals.sum(axis=0) / size
+    # Bell and McCaffrey's correction: a participant pulls the mean towards their own data.
+    shrinkage = np.sqrt(np.maximum(1 - sizes / size, 1e-12))
+    influence = (totals - np.outer(sizes, mean)) / (size * shrinkage)[:, None]
+    design_effect = 1 + LEAST_CORRELATION * (squares / size - 1)
+    return _Estimate(mean, influence, size, size / design_effect, size**2 / squares)
+
+
+def _gap(sides: Sequence[_Estimate], least: Sequence[np.ndarray]) -> Gap:
+    previous, new = (side.mean for side in sides)
+    if min(side.participants for side in sides) < FEWEST_PARTICIPANTS:
+        return Gap(previous, new, np.full(len(new), np.inf))
+    parts = [np.maximum((side.influence**2).sum(axis=0), low) for side, low in zip(sides, least, strict=True)]
+    variance = parts[0] + parts[1]
+    freedom = variance**2 / sum(part**2 / (side.participants - 1) for part, side in zip(parts, sides, strict=True))
+    return Gap(previous, new, np.abs(new - previous) + special.stdtrit(freedom, CONFIDENCE) * np.sqrt(variance))
+
+
+def _pooled_residuals(sample: Sample, are_counts: bool) -> np.ndarray:
+    pooled = sample.totals.sum(axis=0) / sample.sizes.sum()
+    residuals = sample.totals - np.outer(sample.sizes, pooled)
+    residuals[np.abs(residuals) < 1e-9] = 0  # rounding error is no difference
+    if are_counts:
+        residuals /= np.sqrt(pooled)
+    # Only inner products matter, so there need be no more columns than participants.
+    return np.linalg.qr(residuals.T, mode="r").T if residuals.shape[1] > len(residuals) else residuals
+
+
+@lru_cache(maxsize=16)
+def _deals(n_previous: int, n_participants: int, count: int) -> np.ndarray:
+    """Who is in the previous study: the truth in row 0, then random deals, the same ones every time."""
+    deals = np.tile(np.arange(n_participants) < n_previous, (count, 1)).astype(np.float64)
+    deals[1:] = np.random.default_rng(0).permuted(deals[1:], axis=1)
+    return deals
+
+
+def _scores(deals: np.ndarray, sample: Sample, residuals: np.ndarray) -> np.ndarray:
+    """Each deal's squared difference over its variance, on a scale that all actions share."""
+    squares = (residuals**2).sum(axis=1)
+    sums = deals @ np.column_stack([sample.sizes, squares, residuals])
+    size, square = sums[:, 0], sums[:, 1]
+    other_size, other_square = sample.sizes.sum() - size, squares.sum() - square
+    distance = (sums[:, 2:] ** 2).sum(axis=1) * sample.sizes.sum() ** 2
+    variance = square * other_size**2 + other_square * size**2
+    usable = (size > 0) & (other_size > 0) & (variance > 0)
+    score = np.cbrt(np.divide(distance, variance, out=np.zeros(len(deals)), where=usable))
+    return (score - score.mean()) / max(score.std(), 1e-6)
