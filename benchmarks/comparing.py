@@ -87,7 +87,9 @@ def two_cohorts(rng, repeats, previous, new, states=slice(None)):
 
 
 def shares(counts):
-    return "  ".join(f"{name} {counts[name] / counts.total():6.1%}" for name in ("differs", "same", "undecided"))
+    return "  ".join(
+        f"{name} {counts[name] / counts.total():6.1%}" for name in ("differs", "same", "undecided")
+    )
 
 
 def main():
@@ -104,14 +106,26 @@ def main():
         rows = Observations.from_records(study, read_records(study, next(path.parent.glob("*.csv"))))
         print(f"  {study.name:46}{shares(halves(rng, study, rows, repeats))}")
     for correlation in (0.1, 0.4):
-        studies = (cohort(rng, random_rows(rng, 4), people=60, correlation=correlation) for _ in range(repeats))
+        studies = (
+            cohort(rng, random_rows(rng, 4), people=60, correlation=correlation) for _ in range(repeats)
+        )
         counts = sum((halves(rng, plain_study(4), rows, 1) for rows in studies), Counter())
         print(f"  {f'simulated, intraclass correlation {correlation}':46}{shares(counts)}")
-    unequal = two_cohorts(rng, repeats, {"people": 12, "visits": 10, "treated": 0.2}, {"people": 60, "visits": 60})
+    unequal = two_cohorts(
+        rng, repeats, {"people": 12, "visits": 10, "treated": 0.2}, {"people": 60, "visits": 60}
+    )
     print(f"  {'12 people briefly, against 60 at length':46}{shares(unequal)}")
 
-    print("A shift of 0.3 in one row (differs: at least 90%; same: at most 2%) | other states (same: at least 80%)")
-    for n_states, spread in [(2, False), (4, False), (4, True), (8, False), (8, True), (16, False), (16, True)]:
+    print("A shift of 0.3 in one row (differs: 90% or more; same: 2% or less) | others (same: 80% or more)")
+    for n_states, spread in [
+        (2, False),
+        (4, False),
+        (4, True),
+        (8, False),
+        (8, True),
+        (16, False),
+        (16, True),
+    ]:
         moved, others = power(rng, n_states, spread, repeats)
         label = f"{n_states} states, to {'half of them' if spread else 'one of them'}"
         print(f"  {label:28}{shares(moved)} | {shares(others)}")
@@ -119,7 +133,8 @@ def main():
     for shift in (0.4, 0.5):
         counts = two_cohorts(rng, repeats, {}, {"outcome_shift": shift}, slice(1))
         print(f"  {f'{shift} standard deviations':28}{shares(counts)}")
-    print(f"Unshifted, 4 states, outcome margin 0.3: {shares(power(rng, 4, False, repeats, margins={'outcome': 0.3})[1])}")
+    _, others = power(rng, 4, False, repeats, margins={"outcome": 0.3})
+    print(f"No shift, with an outcome margin of 0.3: {shares(others)}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ TABLE = "CSV, TSV, Excel or Parquet, with one row for each participant and decis
 StudyFile = Annotated[Path, typer.Argument(help="The study file. `bhtpr init` drafts one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and write a report only with --out.")]
 Guessed = Annotated[str | None, typer.Option(help="A column's name.", show_default="guessed")]
-SeveralGuessed = Annotated[list[str] | None, typer.Option(help="Repeat for each column.", show_default="guessed")]
+SeveralGuessed = Annotated[
+    list[str] | None, typer.Option(help="Repeat for each column.", show_default="guessed")
+]
 
 
 @app.command()
@@ -38,7 +40,9 @@ def init(
     taken = path.is_file() and path.stat().st_size > 0
     if taken and out:
         raise InputError(f"{path} exists already. Choose another --out, or delete it.")
-    draft = draft_study(data, participant=participant, time=time, action=action, reward=reward, state=state, sheet=sheet)
+    draft = draft_study(
+        data, participant=participant, time=time, action=action, reward=reward, state=state, sheet=sheet
+    )
     typer.echo(draft, nl=False)
     if taken:
         typer.echo(f"\nNot saved, as {path} exists already. Give another name with --out.", err=True)
@@ -116,7 +120,9 @@ def _report_path(out: Path | None, name: str, as_json: bool, inputs: Sequence[Pa
 
 
 def _more_states(n_states: int) -> list[str]:
-    return [f"{STATES_PRINTED} of {n_states:,} states are shown; --json has them all."] * (n_states > STATES_PRINTED)
+    return [f"{STATES_PRINTED} of {n_states:,} states are shown; --json has them all."] * (
+        n_states > STATES_PRINTED
+    )
 
 
 def _print_lines(lines: Iterable[str]) -> None:

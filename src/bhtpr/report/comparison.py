@@ -41,7 +41,9 @@ def advice(found: Comparison) -> list[str]:
             f"{FALSE_ALARMS:.0%} of states as differing, so look at the size and the pattern too."
         )
     if "undecided" in verdicts:
-        lines.append("Undecided is not agreement. More participants settle it sooner than more rows from each.")
+        lines.append(
+            "Undecided is not agreement. More participants settle it sooner than more rows from each."
+        )
     if set(verdicts) == {"same"}:
         lines.append("Every difference is inside the margins, which supports reusing the previous study.")
     return lines
@@ -57,7 +59,9 @@ def cautions(found: Comparison) -> list[str]:
         if found.study.reward.column and not coverage.outcome_counts.any():
             lines.append(f"{label} study: it has no outcomes, so only the transitions can be judged.")
     if found.study.reward.column and not found.study.policy.same_outcome_scale:
-        lines.append("The outcomes are on different scales, so each was measured against its own study's mean and spread.")
+        lines.append(
+            "The outcomes' scales differ, so each was measured against its own study's mean and spread."
+        )
     return lines
 
 
@@ -109,7 +113,13 @@ def _no_overlap(found: Comparison, state: StateComparison) -> str:
     previous, new = (each.participants_by_state[state.state] for each in (found.previous, found.new))
     if previous and new:
         return "No action has data in both studies."
-    return "Only the previous study has data." if previous else "Only the new study has data." if new else "No data."
+    return (
+        "Only the previous study has data."
+        if previous
+        else "Only the new study has data."
+        if new
+        else "No data."
+    )
 
 
 def _most_telling(found: Comparison, limit: int) -> list[StateComparison]:

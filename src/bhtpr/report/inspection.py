@@ -38,20 +38,23 @@ def headline(found: Inspection) -> str:
 def row_accounts(coverage: Coverage) -> list[tuple[str, int, str]]:
     """Every row's fate: a label, a count and an explanation."""
     used = ("starts a transition", coverage.transitions, "A decision, followed by the next decision point.")
-    return [used, *((f"dropped: {reason}", count, REASONS[reason]) for reason, count in coverage.dropped.items())]
+    return [
+        used,
+        *((f"dropped: {reason}", count, REASONS[reason]) for reason, count in coverage.dropped.items()),
+    ]
 
 
 def state_summary(found: Inspection, limit: int) -> tuple[list[str], list[list[str]]]:
     study = found.study
-    headers = ["#", "State", "People", "Transitions" + (" by action" if study.actions else "")]
+    headers = ["#", "State", "People", "Transitions"]
     rows = []
     for state in _busiest(found, limit):
         counts = " / ".join(f"{count:,}" for count in found.transition_counts[state])
         rows.append([str(state), study.state_name(state), f"{found.participants_by_state[state]:,}", counts])
         if found.policy:
             best, certainty = found.best_action(state), found.certainty(state)
-            rows[-1] += ["–", "–"] if best is None else [study.action_names[best], chance(certainty or 0)]
-    return headers + ["Looks best", "Chance it is"] * bool(found.policy), rows
+            rows[-1] += ["–", "–"] if best is None else [str(study.actions[best]), chance(certainty or 0)]
+    return headers + ["Best action", "Chance"] * bool(found.policy), rows
 
 
 def cautions(found: Inspection) -> list[str]:
@@ -61,7 +64,7 @@ def cautions(found: Inspection) -> list[str]:
     visited = found.decision_counts.any(axis=1)
     if thin := np.count_nonzero(visited & (found.transition_counts.min(axis=1) < FEW_TRANSITIONS)):
         lines.append(
-            f"In {counted(thin, 'state')}, {'an action has' if study.actions else 'there are'} fewer than "
+            f"In {counted(thin, 'state')}, {'an action has' if study.actions else 'there are'} under "
             f"{FEW_TRANSITIONS} transitions. Fewer state variables or cuts would give each state more data."
         )
     if study.reward.column and found.missing_outcomes:
@@ -70,7 +73,9 @@ def cautions(found: Inspection) -> list[str]:
             "Missing outcomes are left out, not taken as zero."
         )
     if found.participants < FEW_PARTICIPANTS:
-        lines.append(f"With {counted(found.participants, 'participant')}, any one person can sway these results.")
+        lines.append(
+            f"With {counted(found.participants, 'participant')}, any one person can sway these results."
+        )
     return lines
 
 

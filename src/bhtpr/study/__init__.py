@@ -3,7 +3,13 @@
 from importlib import import_module
 from typing import Any
 
-_HOMES = {"Study": "spec", "compare": "comparison", "draft_study": "drafting", "inspect": "inspection", "rehearse": "rehearsal"}
+_HOMES = {
+    "Study": "spec",
+    "compare": "comparison",
+    "draft_study": "drafting",
+    "inspect": "inspection",
+    "rehearse": "rehearsal",
+}
 __all__ = [*_HOMES]
 
 

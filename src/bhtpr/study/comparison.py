@@ -10,7 +10,6 @@ from bhtpr.study.coverage import Coverage
 from bhtpr.study.observations import Observations
 from bhtpr.study.policy import agreement
 from bhtpr.study.reading import read_records
-
 from bhtpr.study.spec import Study
 from bhtpr.study.verdicts import Finding, Verdict, judge, overall
 

@@ -30,14 +30,20 @@ class Coverage:
     def of(cls, records: Records) -> "Coverage":
         shape = (records.n_states, records.n_actions)
         n_pairs, is_decision = shape[0] * shape[1], records.is_decision
-        counts, sums, people = np.zeros(4 * n_pairs, np.int64), np.zeros(n_pairs), np.zeros(shape[0], np.int64)
+        counts, sums, people = (
+            np.zeros(4 * n_pairs, np.int64),
+            np.zeros(n_pairs),
+            np.zeros(shape[0], np.int64),
+        )
         # In pieces of whole participants, so that nothing as long as the table is allocated.
         edges = np.unique(np.searchsorted(records.participant, records.participant[::PIECE]))
         for piece in map(slice, edges, [*edges[1:], None]):
             rows = np.flatnonzero(is_decision[piece])
             state, outcome = records.state[piece][rows], records.outcome[piece][rows]
             pair, known = state * shape[1] + records.action[piece][rows], ~np.isnan(outcome)
-            counts += np.bincount(4 * pair + 2 * (records.next_state[piece][rows] >= 0) + known, None, len(counts))
+            counts += np.bincount(
+                4 * pair + 2 * (records.next_state[piece][rows] >= 0) + known, None, len(counts)
+            )
             sums += np.bincount(pair, np.where(known, outcome, 0), n_pairs)
             people += _participants_by_state(records.participant[piece][rows], state, shape[0])
         counts = counts.reshape(*shape, 2, 2)
@@ -52,7 +58,9 @@ class Coverage:
             decision_counts=counts.sum(axis=(2, 3)),
             transition_counts=counts[:, :, 1].sum(axis=2),
             outcome_counts=outcomes,
-            mean_outcomes=np.divide(sums.reshape(shape), outcomes, np.full(shape, np.nan), where=outcomes > 0),
+            mean_outcomes=np.divide(
+                sums.reshape(shape), outcomes, np.full(shape, np.nan), where=outcomes > 0
+            ),
         )
 
     @property

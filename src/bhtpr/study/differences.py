@@ -15,7 +15,7 @@ FIRST_PERMUTATIONS, PERMUTATIONS = 200, 2000
 CONFIDENCE = 0.95  # one-sided, as in two one-sided tests of equivalence
 TOTAL_CONFIDENCE = 0.985
 FEWEST_PARTICIPANTS = 3
-# A variance is never taken to be less than this intraclass correlation implies: a few people may agree by luck.
+# No variance is taken to be less than this intraclass correlation implies: a few people may agree by luck.
 LEAST_CORRELATION = 0.02
 
 
@@ -129,8 +129,12 @@ def _gap(sides: Sequence[_Estimate], least: Sequence[np.ndarray]) -> Gap:
         return Gap(previous, new, np.full(len(new), np.inf))
     parts = [np.maximum((side.influence**2).sum(axis=0), low) for side, low in zip(sides, least, strict=True)]
     variance = parts[0] + parts[1]
-    freedom = variance**2 / sum(part**2 / (side.participants - 1) for part, side in zip(parts, sides, strict=True))
-    return Gap(previous, new, np.abs(new - previous) + special.stdtrit(freedom, CONFIDENCE) * np.sqrt(variance))
+    freedom = variance**2 / sum(
+        part**2 / (side.participants - 1) for part, side in zip(parts, sides, strict=True)
+    )
+    return Gap(
+        previous, new, np.abs(new - previous) + special.stdtrit(freedom, CONFIDENCE) * np.sqrt(variance)
+    )
 
 
 def _pooled_residuals(sample: Sample, are_counts: bool) -> np.ndarray:

@@ -42,7 +42,9 @@ def draft_study(
         spare.pop(profile.name if profile else "", None)
         return profile
 
-    people = take(participant, guessing.participant) or _cannot_guess(table, "identifies participants", "participant")
+    people = take(participant, guessing.participant) or _cannot_guess(
+        table, "identifies participants", "participant"
+    )
     roles = {"action": take(action, guessing.action), "available": take(None, guessing.available)}
     roles["probability"] = take(None, guessing.probability) if roles["action"] else None
     roles["episode"] = take(None, guessing.episode)
@@ -75,7 +77,9 @@ def draft_study(
         *(line for each in variables for line in _variable(table, each)),
         *(f"# {line}" if line else "" for each in suggestions for line in _variable(table, each)),
         "[reward]",
-        f"column = {_toml(outcome.name)}  # measured after the decision; more is better" if outcome else '# column = "..."',
+        f"column = {_toml(outcome.name)}  # measured after the decision; more is better"
+        if outcome
+        else '# column = "..."',
     ]
     text = "\n".join(lines) + "\n"
     return text + _trial_reading(text, data)
@@ -105,11 +109,16 @@ def _actions(table: Table, column: Profile | None) -> list[str]:
     if column is None:
         return ["# actions = [0, 1]  # no action column was found; name it under [columns] too"]
     if not column.levels:
-        raise InputError(f"{table.name}: {quoted(column.name)} needs 1 to {MAX_LEVELS} values to draft actions from.")
+        raise InputError(
+            f"{table.name}: {quoted(column.name)} needs 1 to {MAX_LEVELS} values to be the action."
+        )
     is_treatment = {
-        level: str(meaning(level)).replace("_", " ").split()[0] not in _NO_TREATMENT for level in column.levels
+        level: str(meaning(level)).replace("_", " ").split()[0] not in _NO_TREATMENT
+        for level in column.levels
     }
-    return [f'actions = {_toml(sorted(column.levels, key=is_treatment.__getitem__))}  # the first is "no treatment"']
+    return [
+        f'actions = {_toml(sorted(column.levels, key=is_treatment.__getitem__))}  # the first is "no treatment"'
+    ]
 
 
 def _horizon(people: Profile, episode: Profile | None) -> int:
@@ -134,7 +143,9 @@ def _variable(table: Table, column: Profile) -> list[str]:
     elif column.numbers is not None:
         rule = f"cuts = [{_middle(column.numbers[np.isfinite(column.numbers)])!r}]  # below, and at or above"
     else:
-        raise InputError(f"{table.name}: {quoted(column.name)} needs numbers, or 1 to {MAX_LEVELS} values, for a state.")
+        raise InputError(
+            f"{table.name}: {quoted(column.name)} needs numbers or up to {MAX_LEVELS} values for a state."
+        )
     missing = [f"missing = {_toml(list(column.markers))}"] if column.markers else []
     return ["[[state]]", f"column = {_toml(column.name)}", rule, *missing, ""]
 

@@ -8,7 +8,18 @@ import polars as pl
 
 from bhtpr.study.profiling import Profile
 
-_PEOPLE = {"participant", "participantid", "user", "userid", "subject", "subj", "patient", "person", "pid", "uid"}
+_PEOPLE = {
+    "participant",
+    "participantid",
+    "user",
+    "userid",
+    "subject",
+    "subj",
+    "patient",
+    "person",
+    "pid",
+    "uid",
+}
 _IDS = {"id", "email", "mail", "name", "record", "phone", "uuid"}
 _INDEXES = {"decision", "point", "t", "index", "occasion", "timepoint", "visit", "step", "trial"}
 _PERIODS = {"date", "week", "day"}
@@ -26,7 +37,9 @@ _BOOKKEEPING = {"policy", "draw", "version", "fallback", "export", "reason", "un
 def participant(columns: Sequence[Profile]) -> Profile | None:
     repeated = [each for each in columns if 0 < each.distinct <= max(1, 0.75 * len(each.codes))]
     named = _named(repeated, _PEOPLE, unless=_INDEXES | _PERIODS | _SLOTS)
-    return _first(_named(named, _IDS), sorted(named, key=lambda each: len(each.words)), _named(repeated, _IDS))
+    return _first(
+        _named(named, _IDS), sorted(named, key=lambda each: len(each.words)), _named(repeated, _IDS)
+    )
 
 
 def time(columns: Sequence[Profile], people: Profile, episode: Profile | None) -> list[Profile] | None:
@@ -39,11 +52,22 @@ def time(columns: Sequence[Profile], people: Profile, episode: Profile | None) -
     pairs = (pair for pair in permutations({each.name: each for each in periods + cyclic}.values(), 2))
     candidates = [
         *([each] for each in indexes + dates),
-        *([one, two] for one, two in pairs if one.name in {each.name for each in periods} and not two.is_date),
+        *(
+            [one, two]
+            for one, two in pairs
+            if one.name in {each.name for each in periods} and not two.is_date
+        ),
     ][:50]
     shares = [_share_distinct([people, *filter(None, [episode]), *candidate]) for candidate in candidates]
     # A few duplicates must not hide the time, nor make a worse candidate win.
-    return next((each for each, share in zip(candidates, shares, strict=True) if share >= max(0.8, max(shares) - 0.02)), None)
+    return next(
+        (
+            each
+            for each, share in zip(candidates, shares, strict=True)
+            if share >= max(0.8, max(shares) - 0.02)
+        ),
+        None,
+    )
 
 
 def action(columns: Sequence[Profile]) -> Profile | None:
@@ -65,8 +89,12 @@ def episode(columns: Sequence[Profile]) -> Profile | None:
 
 
 def reward(columns: Sequence[Profile]) -> Profile | None:
-    numeric = [each for each in columns if each.numbers is not None and not each.words & (_EARLIER | _BOOKKEEPING)]
-    measured = [each for each in numeric if not each.words & (_PERIODS | _INDEXES | _IDS) and each.distinct > 1]
+    numeric = [
+        each for each in columns if each.numbers is not None and not each.words & (_EARLIER | _BOOKKEEPING)
+    ]
+    measured = [
+        each for each in numeric if not each.words & (_PERIODS | _INDEXES | _IDS) and each.distinct > 1
+    ]
     varied = [each for each in measured if not each.levels]
     return _first(_named(numeric, _REWARDS), _named(measured, _LATER), varied, measured[::-1])
 
@@ -98,10 +126,17 @@ def _counts_up(column: Profile, people: Profile) -> bool:
     """Whether each participant's values are a run of whole numbers, as decision points and days are."""
     if column.numbers is None or not column.is_whole:
         return False
-    values = pl.DataFrame({"who": people.codes, "value": column.numbers}).drop_nans().unique().sort("who", "value")
+    values = (
+        pl.DataFrame({"who": people.codes, "value": column.numbers}).drop_nans().unique().sort("who", "value")
+    )
     steps = values.select(pl.col("value").diff().over("who")).drop_nulls().to_series().to_numpy()
     is_named = bool(column.words & (_INDEXES | _PERIODS | {"time"}))
-    return is_named and len(steps) > 0 and np.mean(steps == 1) > 0.5 and (column.distinct > 7 or "day" not in column.words)
+    return (
+        is_named
+        and len(steps) > 0
+        and np.mean(steps == 1) > 0.5
+        and (column.distinct > 7 or "day" not in column.words)
+    )
 
 
 def _share_distinct(columns: Sequence[Profile]) -> float:

@@ -41,7 +41,12 @@ class Inspection(Coverage):
     def to_dict(self) -> dict[str, Any]:
         """What `bhtpr inspect --json` prints."""
         states = [self._describe(state) for state in range(self.study.n_states)]
-        return {"study": self.study.name, **super().to_dict(), "actions": list(self.study.action_names), "states": states}
+        return {
+            "study": self.study.name,
+            **super().to_dict(),
+            "actions": list(self.study.action_names),
+            "states": states,
+        }
 
     def _describe(self, state: int) -> dict[str, Any]:
         return {
@@ -50,7 +55,9 @@ class Inspection(Coverage):
             "participants": int(self.participants_by_state[state]),
             "decisions": self.decision_counts[state].tolist(),
             "transitions": self.transition_counts[state].tolist(),
-            "mean_outcomes": [None if math.isnan(mean) else mean for mean in self.mean_outcomes[state].tolist()],
+            "mean_outcomes": [
+                None if math.isnan(mean) else mean for mean in self.mean_outcomes[state].tolist()
+            ],
             "best_action": self.best_action(state),
             "certainty": self.certainty(state),
             "probabilities": self.policy.probabilities[state].tolist() if self.policy else None,
@@ -58,7 +65,7 @@ class Inspection(Coverage):
 
 
 def inspect(study: Study | str | Path, data: Any, *, previous: bool = False) -> Inspection:
-    """Read a file or a pandas or Polars frame. With `previous`, the codes under [previous] are tried first."""
+    """Read a file or a pandas or Polars frame. With `previous`, the codes under [previous] come first."""
     study = Study.of(study)
     records = read_records(study, data, previous=previous)
     coverage, policy = Coverage.of(records), None

@@ -58,7 +58,9 @@ def _profile(rows: Rows, name: str) -> Profile:
     values -= set(markers)
     numbers = [value for value in values if isinstance(value, float)]
     is_numeric = len(numbers) > 0.9 * len(values)
-    order = {value: index for index, value in enumerate(sorted(values, key=lambda v: (isinstance(v, str), v)))}
+    order = {
+        value: index for index, value in enumerate(sorted(values, key=lambda v: (isinstance(v, str), v)))
+    }
     index = np.full(max(cells) + 1, -1)
     index[list(meanings)] = [order.get(value, -1) for value in meanings.values()]
     as_numbers = np.array([value if isinstance(value, float) else np.nan for value in order] + [np.nan])
@@ -70,7 +72,9 @@ def _profile(rows: Rows, name: str) -> Profile:
         words=frozenset(word.lower() for word in words),
         codes=index[codes],
         distinct=len(order),
-        levels=tuple(_as_written(value, examples[value]) for value in order) if len(order) <= MAX_LEVELS else None,
+        levels=tuple(_as_written(value, examples[value]) for value in order)
+        if len(order) <= MAX_LEVELS
+        else None,
         numbers=as_numbers[index[codes]] if is_numeric else None,
         is_date=is_date or rows.frame[name].dtype in (pl.Date, pl.Datetime),
         markers=tuple(_as_written(marker, marker) for marker in markers),

@@ -42,7 +42,9 @@ def overall(findings: Sequence[Finding | None]) -> Verdict:
     return "differs" if "differs" in verdicts else "same" if verdicts == {"same"} else "undecided"
 
 
-def judge(study: Study, previous: Observations, new: Observations) -> list[tuple[Finding | None, Finding | None]]:
+def judge(
+    study: Study, previous: Observations, new: Observations
+) -> list[tuple[Finding | None, Finding | None]]:
     """Each state's findings on transitions and on outcomes; None where the study has no such thing."""
     studies = (previous, new)
     groups = [side * MAX_GROUPS + _groups(study, rows) for side, rows in enumerate(studies)]
@@ -65,7 +67,9 @@ def judge(study: Study, previous: Observations, new: Observations) -> list[tuple
 def _groups(study: Study, rows: Observations) -> np.ndarray:
     """Each row's participant, numbered by a hash of their data so that the table's order cannot matter."""
     cells = rows.pairs(study) * (study.n_states + 1.0) + rows.next_state + 2.0 * study.n_states
-    hashes = np.bincount(rows.participant, np.sin(cells % 6007)).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    hashes = np.bincount(rows.participant, np.sin(cells % 6007)).view(np.uint64) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
     ranks = np.argsort(np.argsort(hashes, kind="stable"))
     return (ranks % MAX_GROUPS).astype(np.int16)[rows.participant]
 
@@ -83,7 +87,9 @@ def _outcome_scales(study: Study, studies: Sequence[Observations]) -> list[tuple
     return [(centres[0], unit or abs(float(values[1][0] - values[0][0])) or 1.0)] * 2
 
 
-def _totals(study: Study, rows: Observations, group: np.ndarray, scale: tuple[float, float] | None) -> pl.DataFrame:
+def _totals(
+    study: Study, rows: Observations, group: np.ndarray, scale: tuple[float, float] | None
+) -> pl.DataFrame:
     """Sums by pair, group and next state: of transitions or, given their scale, of outcomes."""
     frame = pl.DataFrame({"group": group, **rows._asdict()}).lazy().filter(pl.col("action") != UNAVAILABLE)
     if scale is None:
@@ -95,7 +101,9 @@ def _totals(study: Study, rows: Observations, group: np.ndarray, scale: tuple[fl
     return frame.group_by(keys).agg(size=pl.len(), total=pl.col("outcome").sum()).collect()
 
 
-def _by_state(study: Study, tables: Sequence[pl.DataFrame]) -> Iterator[tuple[int, list[Sample], list[np.ndarray]]]:
+def _by_state(
+    study: Study, tables: Sequence[pl.DataFrame]
+) -> Iterator[tuple[int, list[Sample], list[np.ndarray]]]:
     """For each state that both studies saw: every action's sample, and the next states of its columns."""
     table = pl.concat(tables).sort("state", "action")
     state, action, group, target, size, total = (column.to_numpy() for column in table)
@@ -110,7 +118,9 @@ def _by_state(study: Study, tables: Sequence[pl.DataFrame]) -> Iterator[tuple[in
             seen, column = np.unique(target[here][rows], return_inverse=True)
             totals = np.zeros((len(people), len(seen)))
             totals[person[rows], column] = total[here][rows]
-            samples.append(Sample(np.bincount(person[rows], size[here][rows], len(people)), totals, n_previous))
+            samples.append(
+                Sample(np.bincount(person[rows], size[here][rows], len(people)), totals, n_previous)
+            )
             targets.append(seen)
         yield index, samples, targets
 
@@ -128,7 +138,9 @@ def _transitions(study: Study, samples: Sequence[Sample], targets: Sequence[np.n
     previous, new, _ = gaps[action]
     cell = int(np.abs(new - previous).round(12).argmax())
     seen = (int(targets[action][cell]), float(previous[cell]), float(new[cell]))
-    return Finding(_verdict(p_value, close), p_value, action, *seen, min(bound, 1.0) if bound < np.inf else None)
+    return Finding(
+        _verdict(p_value, close), p_value, action, *seen, min(bound, 1.0) if bound < np.inf else None
+    )
 
 
 def _outcomes(study: Study, samples: Sequence[Sample], scales: Sequence[tuple[float, float]]) -> Finding:
@@ -138,9 +150,13 @@ def _outcomes(study: Study, samples: Sequence[Sample], scales: Sequence[tuple[fl
     p_value = permutation_p_value(samples, are_counts=False)
     bound = max(float(gap.bound[0]) for gap in gaps.values()) if len(gaps) == len(samples) else np.inf
     action = max(gaps, key=lambda action: abs(gaps[action].new[0] - gaps[action].previous[0]))
-    means = (centre + unit * float(mean[0]) for (centre, unit), mean in zip(scales, gaps[action][:2], strict=True))
+    means = (
+        centre + unit * float(mean[0]) for (centre, unit), mean in zip(scales, gaps[action][:2], strict=True)
+    )
     verdict = _verdict(p_value, bound < study.margins.outcome)
-    return Finding(verdict, p_value, action, None, next(means), next(means), bound if bound < np.inf else None)
+    return Finding(
+        verdict, p_value, action, None, next(means), next(means), bound if bound < np.inf else None
+    )
 
 
 def _verdict(p_value: float, close: bool) -> Verdict:
