@@ -167,7 +167,7 @@ def policy_matrix(policy: Any, n_states: int, n_actions: int) -> np.ndarray:
 
 
 def acting_policy(policy: Any, available: np.ndarray, terminal: np.ndarray) -> np.ndarray:
-    """A policy that takes only available actions, in every state but the terminal ones. It keeps its shape."""
+    """A policy, in its own shape, that takes available actions in all states but the terminal ones."""
     policy = as_array(policy, "policy")
     if policy.shape == terminal.shape:
         policy = index_array(policy, "policy", available.shape[1], low=-1)

@@ -13,7 +13,7 @@ from bhtpr.kernels.solving.linear import settle
 
 # Rounding errors grow with the length of an episode. Past this they could reach a value's fifth digit.
 MAX_EXPECTED_STEPS = 2e9
-_ITERATIONS = 500
+_ITERATIONS = 150
 
 
 class Chain(NamedTuple):
@@ -80,7 +80,7 @@ class Chain(NamedTuple):
 
 
 class Model(NamedTuple):
-    """Read-only (S·A, S) transitions, and (S, A) expected rewards that are -inf where no step can be taken."""
+    """Read-only: (S·A, S) transitions, and (S, A) expected rewards, -inf where no step can be taken."""
 
     transitions: sparse.csr_array
     rewards: np.ndarray

@@ -29,6 +29,8 @@ def dynamics_and_rewards(
     it would tell a learner which action reaches the goal.
     """
     n_states = len(terminal)
+    available = np.repeat(terminal[:, None], n_actions, axis=1)
+    available[outcomes.states, outcomes.actions] = True
     outcomes = outcomes.where(~terminal[outcomes.states] & (outcomes.probabilities > 0))
     arrival = _arrival_rewards(outcomes.where(reachable(outcomes, start)[outcomes.states]), terminal)
     states, actions, next_states, probabilities, rewards = outcomes
@@ -41,7 +43,7 @@ def dynamics_and_rewards(
         "arrival_rewards": arrival,
         "start": start,
         "terminal": terminal,
-        "available": (np.bincount(pairs, minlength=n_pairs) > 0).reshape(n_states, -1) | terminal[:, None],
+        "available": available,
     }
 
 

@@ -61,7 +61,7 @@ def _policy_iteration(model: Model, discount: float, policy: np.ndarray) -> tupl
             break
         policy = improved
     raise ConvergenceError(
-        f"The value of state {np.abs(raised - values).argmax()} did not settle. Give a lower discount, or a horizon."
+        f"The value of state {np.abs(raised - values).argmax()} did not settle. Lower the discount."
     )
 
 

@@ -158,8 +158,8 @@ class Prior(Frozen):
     def check_fits(self, task: Task | MDP) -> None:
         if (self.n_states, self.n_actions) != _sizes(task):
             raise InputError(
-                f"The previous study has {self.n_states} states and {self.n_actions} actions, but the task has "
-                f"{task.n_states} and {task.n_actions}. Number both in the same way."
+                f"The previous study has {self.n_states} states and {self.n_actions} actions, but the "
+                f"task has {task.n_states} and {task.n_actions}. Number both in the same way."
             )
 
     def policy_for(self, task: Task | MDP, discount: float) -> np.ndarray:

@@ -7,12 +7,13 @@ between γ/(1 - γ) times each (MacQueen, 1966). Only that bound ends the iterat
 import numpy as np
 
 from bhtpr.kernels.jit import allocating_kernel
-from bhtpr.kernels.solving.backups import NOISE, Matrix, back_up, best_rewards
+from bhtpr.kernels.solving.backups import NOISE, Matrix, back_up, best_rewards, improve_in_place
 from bhtpr.kernels.solving.chains import chosen_chain
 from bhtpr.kernels.solving.linear import settle
 from bhtpr.kernels.solving.outward import sweep_outward
 
 _ROUNDS = 1000
+_QUICK_ROUNDS = 12
 _FAILURES = 3
 _EVALUATION_BUDGET = 100
 
@@ -33,7 +34,11 @@ def discounted_optimum(
     backed, seen = np.empty(n_states), values.copy()
     enough = tolerance * (1 - discount)
     target, failures = 0.1 * scale, 0
-    for _ in range(_ROUNDS):
+    for round_ in range(_ROUNDS):
+        if round_ >= _QUICK_ROUNDS:
+            # News is travelling one state a round, or rough evaluations are undoing each other.
+            improve_in_place(matrix, rewards, discount, 8, values, policy)
+            target *= 0.9 ** (round_ - _QUICK_ROUNDS)
         chain, paid = chosen_chain(matrix, rewards, policy)
         failures += not settle(chain, paid, discount, target, _EVALUATION_BUDGET, values)
         if failures > _FAILURES:
