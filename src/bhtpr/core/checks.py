@@ -1,7 +1,6 @@
 """Turning a caller's numbers and arrays into checked copies, with errors that name the place."""
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,19 +16,18 @@ MAX_PAIRS = 100_000_000
 MAX_HORIZON = 1_000_000_000
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+
+
 def whole_number(value: Any, name: str, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Real) or not low <= value <= high or value % 1:
+    if not _is_number(value) or not low <= value <= high or value % 1:
         raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
     return int(value)
 
 
 def real_number(value: Any, name: str, low: float, high: float = math.inf) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not low <= value <= high
-        or math.isinf(value)
-    ):
+    if not _is_number(value) or not low <= value <= high or value == math.inf:
         span = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
         raise InputError(f"{name} must be a number {span}, not {value!r}.")
     return float(value)

@@ -94,9 +94,16 @@ class MDP(Frozen):
 
     @cached_property
     def _task(self) -> Task:
-        rewards = (self.rewards, self.arrival_rewards) if self.known_rewards else (None, None)
+        rewards, arrival = (self.rewards, self.arrival_rewards) if self.known_rewards else (None, None)
         return Task(
-            self.n_states, self.n_actions, *rewards, self.start, self.terminal, self.horizon, self.available
+            self.n_states,
+            self.n_actions,
+            rewards,
+            arrival,
+            self.start,
+            self.terminal,
+            self.horizon,
+            self.available,
         )
 
     @property
@@ -128,12 +135,9 @@ class MDP(Frozen):
     @classmethod
     def load(cls, path: str | Path) -> "MDP":
         with open_archive(path, "world", FORMAT_VERSION) as (header, arrays):
-            return cls(
-                from_arrays(arrays, len(arrays["start"])),
-                **{name: arrays[name] for name in _ARRAYS if name != "layout"},
-                **{name: header[name] for name in _SETTINGS},
-                layout=arrays.get("layout"),
-            )
+            arguments = {name: header[name] for name in _SETTINGS}
+            arguments |= {name: arrays[name] for name in _ARRAYS if name != "layout"}
+            return cls(from_arrays(arrays, len(arrays["start"])), layout=arrays.get("layout"), **arguments)
 
     @classmethod
     def from_gymnasium(cls, env: Any, **options: Any) -> "MDP":

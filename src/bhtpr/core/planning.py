@@ -27,8 +27,9 @@ def optimum(model: Model, discount: float, absolute: float, relative: float) -> 
     """
     if discount == 1:
         idle = _idle_actions(model)
-        values, policy = _policy_iteration(model, discount, _ending_policy(model, idle.any(axis=1)))
-        return values, np.where((policy < 0) & idle.any(axis=1), idle.argmax(axis=1), policy)
+        can_idle = np.count_nonzero(idle, axis=1) > 0
+        values, policy = _policy_iteration(model, discount, _ending_policy(model, can_idle))
+        return values, np.where((policy < 0) & can_idle, idle.argmax(axis=1), policy)
     iterative = min(discount, _ITERATIVE_DISCOUNT)
     values, policy, converged = discounted_optimum(model.matrix, model.rewards, iterative, absolute, relative)
     if converged and iterative == discount:

@@ -13,7 +13,7 @@ def chosen_chain(matrix: Matrix, rewards: np.ndarray, policy: np.ndarray) -> tup
     n_states, n_actions = rewards.shape
     new_starts = np.zeros(n_states + 1, np.uint32)
     paid = np.zeros(n_states)
-    size = 0
+    size = np.int64(0)
     for state in range(n_states):
         if policy[state] >= 0:
             row = state * n_actions + policy[state]

@@ -129,12 +129,12 @@ def _renumbered(
     new_starts, new_rewards = np.zeros(len(starts), np.uint32), np.empty((n_states, n_actions))
     new_targets, new_chances = np.empty(len(targets), np.uint32), np.empty(len(targets))
     firsts = np.empty(n_states, np.uint32)
-    size = 0
+    size = np.int64(0)
     for rank in range(n_states):
         firsts[rank] = size
         size += np.int64(starts[(order[rank] + 1) * n_actions] - starts[order[rank] * n_actions])
     for state in range(n_states):
-        rank = np.int64(ranks[state]) - 1
+        rank = ranks[state] - 1
         entry = np.uint64(firsts[rank])
         for action in range(n_actions):
             row = state * n_actions + action
