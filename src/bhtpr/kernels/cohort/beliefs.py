@@ -27,6 +27,8 @@ from bhtpr.kernels.evidence import (
 from bhtpr.kernels.jit import allocating_kernel, kernel
 
 NO_EVIDENCE = 1e-9
+OUTCOMES_TO_SET_SCALE = 10.0
+FARTHEST_MEAN = 1e6
 
 
 class Moves(NamedTuple):
@@ -100,6 +102,17 @@ def _centre_and_unit(pooled: tuple[float, float, float]) -> tuple[float, float]:
 
 
 @kernel
+def _common_scale(old: tuple[float, float, float], new: tuple[float, float, float]) -> tuple[float, float]:
+    """The previous study's centre and unit give way quickly, or a wrong unit would drown the new outcomes."""
+    (old_centre, old_unit), (new_centre, new_unit) = _centre_and_unit(old), _centre_and_unit(new)
+    kept = math.exp(-new[0] / OUTCOMES_TO_SET_SCALE) if old[0] > 0.0 else 0.0
+    centre = new_centre + kept * (old_centre - new_centre)
+    if old[2] > 0.0 and new[2] > 0.0:
+        return centre, new_unit * (old_unit / new_unit) ** kept
+    return centre, old_unit if old[2] > 0.0 else new_unit
+
+
+@kernel
 def _noise(old: np.ndarray, old_unit: float, new: np.ndarray, new_unit: float) -> float:
     """The standardized variance of one outcome about its pair's mean, drawn to 1 by one observation."""
     squares = freedom = 1.0
@@ -130,17 +143,17 @@ def believe_outcomes(rules: Rules, method: int, old: np.ndarray, new: np.ndarray
     """`old` and `new` are the two studies' outcome sums."""
     if len(rules.known_rewards):
         return _known_outcomes(rules)
-    nothing = (0.0, 0.0, 0.0)
-    old_pool = pool(nothing, old)
-    new_centre, new_unit = _centre_and_unit(pool(old_pool if rules.same_scale else nothing, new))
-    old_centre, old_unit = (new_centre, new_unit) if rules.same_scale else _centre_and_unit(old_pool)
+    old_pool, new_pool = pool(old), pool(new)
+    (old_centre, old_unit), (new_centre, new_unit) = _centre_and_unit(old_pool), _centre_and_unit(new_pool)
     noise = _noise(old, old_unit, new, new_unit)
+    if rules.same_scale:
+        old_centre, old_unit = new_centre, new_unit = _common_scale(old_pool, new_pool)
     old_fractions, new_fractions = effective_fractions(old), effective_fractions(new)
     means, variances = np.empty((len(new), HYPOTHESES)), np.empty((len(new), HYPOTHESES))
     log_evidence = np.zeros((rules.n_states, HYPOTHESES))
     for pair in range(len(new)):
         old_count, new_count = old_fractions[pair] * old[pair, COUNT], new_fractions[pair] * new[pair, COUNT]
-        old_mean = (old[pair, MEAN] - old_centre) / old_unit
+        old_mean = min(max((old[pair, MEAN] - old_centre) / old_unit, -FARTHEST_MEAN), FARTHEST_MEAN)
         new_mean = (new[pair, MEAN] - new_centre) / new_unit
         for hypothesis in range(HYPOTHESES):
             borrowed = old_count * borrowed_fraction(hypothesis, old_count, rules.similar_worth)

@@ -100,7 +100,10 @@ def make_plan(rules: Rules, cells: Cells, old: Tally, new: Tally, moves: Moves, 
     model = _average_model(rules, cells, old, new, moves, outcomes)
     plan = Plan(np.empty(len(new.moves)), np.zeros(rules.n_states + 1), model)
     values = np.zeros(rules.n_states)
-    while _sweep(rules, cells, availability, plan, values) > TOLERANCE:
+    largest = 1.0
+    for outcome in model.outcomes:
+        largest = max(largest, abs(outcome))
+    while _sweep(rules, cells, availability, plan, values) > TOLERANCE * largest:
         pass
     return plan
 

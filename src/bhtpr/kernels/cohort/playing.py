@@ -1,5 +1,6 @@
 """One simulated trial: overlapping participants who share a learner."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -80,10 +81,11 @@ def _next_state(world: World, resembles: int, pair: int, draw: float) -> int:
     found = first_at_least(habits.pairs, habits.pair_starts[resembles], last, pair)
     if found < last and habits.pairs[found] == pair:
         seen = habits.starts[found + 1] - habits.starts[found]
-        draw *= seen + habits.population_worth
-        if draw < seen:
-            return habits.next_states[habits.starts[found] + int(draw)]
-        draw = (draw - seen) / habits.population_worth
+        # The posterior share, without its root, would make people differ less than the real ones did.
+        share = math.sqrt(seen / (seen + habits.population_worth))
+        if draw < share:
+            return habits.next_states[habits.starts[found] + min(int(draw / share * seen), seen - 1)]
+        draw = (draw - share) / (1.0 - share)
     first = world.cells.starts[pair]
     return world.cells.targets[first + choose(world.chances[first : world.cells.starts[pair + 1]], draw)]
 

@@ -165,9 +165,9 @@ def effective_fractions(sums: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def pool(pooled: tuple[float, float, float], sums: np.ndarray) -> tuple[float, float, float]:
-    """Add every pair's outcomes to a running count, mean and sum of squared deviations."""
-    count, mean, squares = pooled
+def pool(sums: np.ndarray) -> tuple[float, float, float]:
+    """The count, mean and sum of squared deviations of all pairs' outcomes together."""
+    count = mean = squares = 0.0
     for pair in range(len(sums)):
         added = sums[pair, COUNT]
         if added > 0.0:
