@@ -1,0 +1,103 @@
+"""The page on which a running trial is watched, made from its status."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from bhtpr.report.page import render_page
+from bhtpr.report.style import COLOUR_MAP, line_style, new_figure, plain
+
+MOST_STATES_SHOWN = 40
+LONGEST_LABEL = 60
+
+
+def states_to_show(status: Mapping[str, Any], most: int = MOST_STATES_SHOWN) -> list[dict[str, Any]]:
+    """The most visited states, in their own order."""
+    busiest = sorted(status["states"], key=lambda state: -state["decisions"])[:most]
+    return sorted(busiest, key=lambda state: state["state"])
+
+
+def headlines(status: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+    """The main counts, each as a label, a number and a remark."""
+    reasons, doses = status["reasons"], status["doses_per_participant"]
+    spread = (
+        "{least:,} to {most:,} a participant, median {median:g}".format(**doses) if status["doses"] else ""
+    )
+    barred = "{unavailable:,} unavailable, {dose cap:,} at a dose cap, {withdrawn:,} withdrawn".format(
+        **reasons
+    )
+    rows = [
+        ("Participants", "participants", "{withdrawn:,} withdrawn; {erased:,} more erased".format(**status)),
+        ("Decisions", "decisions", barred),
+        ("Doses", "doses", spread),
+        ("Missing outcomes", "missing_outcomes", f"{status['outcomes']:,} received"),
+        (
+            "Fallbacks",
+            "fallbacks",
+            "{missing context:,} for missing context, {paused:,} paused".format(**reasons),
+        ),
+        ("Policy", "policy", f"{status['method']}, made {status['policy_made'][:16].replace('T', ' ')} UTC"),
+    ]
+    return [(label, f"{status[key]:,}", remark) for label, key, remark in rows]
+
+
+def render(
+    status: Mapping[str, Any],
+    actions: Sequence[str],
+    activity: pl.DataFrame,
+    policies: Sequence[int],
+    trust: np.ndarray,
+) -> str:
+    """`trust` has a row for each of `policies`, and a column for each of `states_to_show`."""
+    states = states_to_show(status)
+    return render_page(
+        "monitoring.html",
+        status=status,
+        made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        headlines=headlines(status),
+        actions=actions,
+        states=states,
+        activity=_activity_figure(activity) if len(activity) > 1 else None,
+        trust=_trust_figure(states, policies, trust),
+    )
+
+
+def _activity_figure(activity: pl.DataFrame) -> Figure:
+    figure, (enrolment, dosing) = new_figure(1, 2, panel=(4.6, 2.8))
+    at = activity["at"].to_numpy()
+    enrolment.step(at, activity["participants"], where="post", **line_style(0))
+    enrolment.set_title("Participants enrolled")
+    for index, name in enumerate(("decisions", "doses")):
+        dosing.plot(at, activity[name], label=name, **line_style(index))
+    dosing.set_title("Decisions and doses")
+    dosing.legend(frameon=False)
+    for axes in (enrolment, dosing):
+        dates = AutoDateLocator(minticks=2, maxticks=6)
+        axes.xaxis.set(major_locator=dates, major_formatter=ConciseDateFormatter(dates))
+        axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.set_ylim(bottom=0)
+    return figure
+
+
+def _trust_figure(states: list[dict[str, Any]], policies: Sequence[int], trust: np.ndarray) -> Figure:
+    figure, (axes,) = new_figure(panel=(9.2, 1.3 + 0.26 * len(states)))
+    edges = np.append(policies, policies[-1] + 1) - 0.5
+    cells = axes.pcolormesh(edges, np.arange(len(states) + 1) - 0.5, trust.T, cmap=COLOUR_MAP, vmin=0, vmax=1)
+    names = [state["name"] for state in states]
+    labels = [
+        name if len(name) <= LONGEST_LABEL else f"state {s['state']}"
+        for name, s in zip(names, states, strict=True)
+    ]
+    axes.set_yticks(range(len(states)), [plain(label) for label in labels], fontsize=9)
+    axes.invert_yaxis()
+    axes.grid(visible=False)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_xlabel("Policy number")
+    figure.colorbar(cells, label="Trust")
+    return figure

@@ -1,0 +1,109 @@
+"""Deriving each policy from the log, on request or on the protocol's schedule."""
+
+import logging
+import threading
+import time
+
+import numpy as np
+import polars as pl
+from sqlalchemy import Connection, Row, func, select
+
+from bhtpr.study.layout import EXPORT_MARK, EXPORT_VERSION
+from bhtpr.study.observations import Observations, kept_rows
+from bhtpr.study.policy import Snapshot
+from bhtpr.study.protocol import ROUNDING
+from bhtpr.study.reading import read_records
+from bhtpr.trial.errors import StorageError, UpdateError, where_it_failed
+from bhtpr.trial.history import History, HistoryCache
+from bhtpr.trial.ledger import Ledger
+from bhtpr.trial.protocol import FrozenProtocol, unpack
+from bhtpr.trial.store.database import Database
+from bhtpr.trial.store.tables import decisions, policies
+
+POLL_SECONDS = 0.25
+RETRY_SECONDS = 60
+# However fast decisions come, scheduled updates take about a twentieth of the time at most.
+REST_PER_SECOND_OF_WORK = 19
+log = logging.getLogger("bhtpr")
+
+
+def learn(protocol: FrozenProtocol, history: History, last: Snapshot, last_through: int) -> Snapshot:
+    """The policy that follows `last`. Updates and replays both call this."""
+    observed, entries = _observations(protocol, history)
+    fresh = None
+    if protocol.study.policy.method == "bhtpr":
+        # Only this method builds on its last weights, so it must be told what they have already counted.
+        counted, counted_entries = _observations(protocol, history.until(last_through))
+        fresh = ~np.isin(entries, counted_entries[counted.moved])
+    return protocol.policy.update(observed, last, fresh)
+
+
+def _observations(protocol: FrozenProtocol, history: History) -> tuple[Observations, np.ndarray]:
+    """The log, read as any study's table is, and the entry that each observation comes from."""
+    table = history.decisions.select(
+        *("participant", "time", "episode", "state", "available", "action"),
+        history.rewards(),
+        pl.repeat(EXPORT_VERSION, pl.len(), dtype=pl.Int8).alias(EXPORT_MARK),
+    )
+    records = read_records(protocol.study, table)
+    entries = history.decisions["entry"].gather(records.row[kept_rows(records)]).to_numpy()
+    return Observations.from_records(protocol.study, records), entries
+
+
+def latest_policy(connection: Connection) -> Row:
+    return connection.execute(select(policies).order_by(policies.c.number.desc()).limit(1)).one()
+
+
+class Updater:
+    def __init__(
+        self, database: Database, protocol: FrozenProtocol, ledger: Ledger, history: HistoryCache
+    ) -> None:
+        self._database = database
+        self._protocol = protocol
+        self._ledger = ledger
+        self._history = history
+        self._lock = threading.Lock()
+
+    def update(self, only_if_due: bool = False) -> int | None:
+        """The new policy's number. No lock on the database is held while it is learned."""
+        with self._lock:
+            while True:
+                with self._database.reading() as connection:
+                    if only_if_due and not self._is_due(connection):
+                        return None
+                    last, history = latest_policy(connection), self._history.read(connection)
+                if self._ledger.publish(last.number + 1, history.through, self._learned(history, last)):
+                    return last.number + 1
+
+    def keep_schedule(self, stop: threading.Event) -> None:
+        rest = POLL_SECONDS
+        while not stop.wait(rest):
+            started = time.monotonic()
+            try:
+                self.update(only_if_due=True)
+                rest = max(POLL_SECONDS, REST_PER_SECOND_OF_WORK * min(time.monotonic() - started, 3))
+            except Exception as error:
+                plain = isinstance(error, StorageError | UpdateError)
+                log.error("A scheduled update failed: %s", error if plain else where_it_failed(error))
+                rest = RETRY_SECONDS if isinstance(error, UpdateError) else RETRY_SECONDS / 10
+
+    def _is_due(self, connection: Connection) -> bool:
+        through = select(policies.c.through).order_by(policies.c.number.desc()).limit(1).scalar_subquery()
+        since = connection.execute(select(func.count()).where(decisions.c.entry > through)).scalar_one()
+        return self._protocol.policy.update_due(since)
+
+    def _learned(self, history: History, last: Row) -> Snapshot:
+        study = self._protocol.study
+        try:
+            snapshot = learn(self._protocol, history, Snapshot(**unpack(last.arrays)), last.through)
+        except Exception as error:
+            problem = where_it_failed(error)
+        else:
+            floors, ceilings = study.policy.limits(study.n_actions)
+            table = snapshot.probabilities
+            bounded = (np.abs(table - table.clip(floors, ceilings)) <= ROUNDING).all()
+            if bounded and (np.abs(table.sum(axis=1) - 1) <= ROUNDING).all():
+                return snapshot
+            problem = "probabilities outside the protocol's bounds"
+        self._ledger.log_failed_update(problem)
+        raise UpdateError(f"The update failed ({problem}). Policy {last.number} stays in force.")

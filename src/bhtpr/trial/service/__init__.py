@@ -1,0 +1,1 @@
+"""The decision service: a trial over HTTP."""

@@ -1,0 +1,136 @@
+"""The routes. Participant ids travel only in bodies, never in addresses."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from pydantic import BaseModel
+
+from bhtpr import __version__
+from bhtpr.trial.messages import DecisionRequest, OutcomeRequest, ParticipantRequest, Receipt, TrialDecision
+from bhtpr.trial.service.commits import GroupCommit
+from bhtpr.trial.service.guard import Guard, Problem, body_of
+from bhtpr.trial.service.keys import Keys
+from bhtpr.trial.trial import Trial
+
+PROBLEMS = {
+    401: "No valid key was sent.",
+    403: "The monitoring key cannot write.",
+    404: "There is no such participant or decision.",
+    409: "This participant and time have a decision for a different request.",
+    410: "The participant was erased.",
+    413: "The body is too large.",
+    422: "A field cannot be used.",
+    503: "The trial cannot do this just now. Send the same request again.",
+}
+PRIVATE = {"Cache-Control": "no-store", "X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
+
+
+def _documented(*problems: int, body: type[BaseModel] | None = None) -> dict[str, Any]:
+    """A closed route's OpenAPI entry. Routes parse their own bodies: FastAPI's errors would quote them."""
+    extra: dict[str, Any] = {"security": [{"key": []}]}
+    if body:
+        content = {"application/json": {"schema": body.model_json_schema()}}
+        extra["requestBody"] = {"required": True, "content": content}
+        problems = (*problems, 403, 413, 422)
+    responses = {
+        code: {"model": Problem, "description": PROBLEMS[code]} for code in sorted({401, 503, *problems})
+    }
+    return {"responses": responses, "openapi_extra": extra}
+
+
+def create_app(trial: Trial, keys: Keys) -> FastAPI:
+    """The service for an open trial, which it closes when it shuts down."""
+    commits = GroupCommit(trial.answer)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with trial, commits:
+            trial.start_schedule()
+            yield
+
+    app = FastAPI(
+        title="bhtpr decision service",
+        version=__version__,
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.add_middleware(Guard, keys=keys)
+
+    async def logged(request: DecisionRequest | OutcomeRequest) -> Response:
+        return Response((await commits.submit(request)).model_dump_json(), media_type="application/json")
+
+    @app.post("/v1/decisions", response_model=TrialDecision, **_documented(409, 410, body=DecisionRequest))
+    async def decide(request: Request) -> Response:
+        """Decide, once for each participant and time. The decision is on disk before it is answered."""
+        return await logged(DecisionRequest.from_json(await body_of(request)))
+
+    @app.post("/v1/outcomes", response_model=Receipt, **_documented(404, 410, body=OutcomeRequest))
+    async def record_outcome(request: Request) -> Response:
+        """Log a decision's outcome, however late. A different value corrects the one before."""
+        return await logged(OutcomeRequest.from_json(await body_of(request)))
+
+    _add_controls(app, trial)
+    _add_monitoring(app, trial)
+    app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    return app
+
+
+def _add_controls(app: FastAPI, trial: Trial) -> None:
+    @app.post("/v1/withdrawals", **_documented(404, body=ParticipantRequest))
+    async def withdraw(request: Request) -> dict[str, bool]:
+        """Never treat this participant again, nor log their context."""
+        await run_in_threadpool(
+            trial.withdraw, ParticipantRequest.from_json(await body_of(request)).participant
+        )
+        return {"withdrawn": True}
+
+    @app.post("/v1/updates", **_documented(403))
+    def update() -> dict[str, int | None]:
+        """Learn from the log now. Decisions carry on meanwhile."""
+        return {"policy": trial.update()}
+
+    @app.post("/v1/pause", **_documented(403))
+    def pause() -> dict[str, bool]:
+        """Answer with the protocol's fallback probability from now on."""
+        trial.pause()
+        return {"paused": True}
+
+    @app.post("/v1/resume", **_documented(403))
+    def resume() -> dict[str, bool]:
+        """Answer with the learned policy again."""
+        trial.resume()
+        return {"paused": False}
+
+
+def _add_monitoring(app: FastAPI, trial: Trial) -> None:
+    # One at a time, so that many viewers take neither the memory nor the threads that the trial needs.
+    turn = asyncio.Lock()
+
+    @app.get("/v1/status", **_documented())
+    async def status(response: Response) -> dict[str, Any]:
+        """Counts, alerts, and each state's trust and probabilities. Either key will do."""
+        response.headers.update(PRIVATE)
+        async with turn:
+            return await run_in_threadpool(trial.status)
+
+    @app.get("/report", response_class=HTMLResponse, **_documented())
+    async def report() -> HTMLResponse:
+        """The monitoring page. A browser asks for a password: give it the monitoring key."""
+        async with turn:
+            return HTMLResponse(await run_in_threadpool(trial.report), headers=PRIVATE)
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> RedirectResponse:
+        return RedirectResponse("report")
+
+    @app.get("/health", responses={503: {"model": Problem, "description": "The database is failing."}})
+    def health() -> dict[str, str]:
+        """Whether the database can be read, and no write has failed in the last minute. Needs no key."""
+        trial.check_health()
+        return {"status": "ok"}

@@ -1,0 +1,48 @@
+"""Serving a trial with Uvicorn, from one process or several."""
+
+import gc
+import os
+from contextlib import closing
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.config import LOGGING_CONFIG
+
+from bhtpr.trial.service.app import create_app
+from bhtpr.trial.service.keys import Keys
+from bhtpr.trial.store.locating import locate
+from bhtpr.trial.trial import Trial
+
+DATABASE = "BHTPR_DB"
+
+
+def app_from_environment() -> FastAPI:
+    """What each server process runs."""
+    app = create_app(Trial(os.environ[DATABASE]), Keys.from_environment())
+    # Otherwise each full collection walks all that the imports made, and holds up every request meanwhile.
+    gc.freeze()
+    return app
+
+
+def serve(db: str, host: str, port: int, workers: int) -> None:
+    # What would stop each worker is refused here, once and plainly.
+    Keys.from_environment()
+    with closing(locate(db)) as database:
+        database.check_format()
+    os.environ[DATABASE] = db
+    uvicorn.run(
+        f"{__name__}:{app_from_environment.__name__}",
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers,
+        # A careless client could put an id or a key in an address, and the access log would keep it.
+        access_log=False,
+        ws="none",
+        server_header=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=30,
+        # A worker that is loading its kernels is slow to answer its supervisor.
+        timeout_worker_healthcheck=120,
+        log_config=LOGGING_CONFIG | {"root": {"handlers": ["default"], "level": "WARNING"}},
+    )

@@ -1,0 +1,1 @@
+"""The trial's database: connections, tables and migrations."""

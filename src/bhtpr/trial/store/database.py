@@ -1,0 +1,162 @@
+"""One trial's database: where it is, and the two kinds of transaction on it."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+from sqlalchemy import ClauseElement, Connection, Engine, Row, Select, inspect, select
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from bhtpr.errors import InputError, require
+from bhtpr.trial.errors import StorageError
+from bhtpr.trial.store import tables
+
+FORMAT = "1"
+FORMAT_TABLE = "bhtpr_format"
+LOCK_WAIT_SECONDS = 60
+BATCH_ROWS = 2000
+# How long the health check keeps failing after a write has failed.
+UNWELL_SECONDS = 60
+
+
+class Writing:
+    """A transaction that holds the write lock.
+
+    Statements are compiled once and run on the driver's cursor: a decision needs several, and SQLAlchemy's
+    bookkeeping for each would cost more than the commit.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self.connection = engine.raw_connection()
+        self.cursor: Any = self.connection.cursor()
+        self._sql = cache(lambda statement: str(statement.compile(engine)))
+
+    def run(self, statement: ClauseElement, **values: Any) -> Any:
+        """Run a statement that is a module constant, with every value bound by name."""
+        return self.cursor.execute(self._sql(statement), values)
+
+
+class Database:
+    """What SQLite and PostgreSQL share. `name` is safe to print."""
+
+    begin_writing: ClassVar[str]
+    begin_reading: ClassVar[str]
+
+    def __init__(self, name: str, engine: Engine) -> None:
+        self.name = name
+        self.engine = engine
+        self._lock = threading.Lock()
+        self._writing: Writing | None = None
+        self._unwell_until = 0.0
+
+    @contextmanager
+    def writing(self) -> Iterator[Writing]:
+        """One writer at a time, across all processes. What it wrote is on disk when the block ends."""
+        with self._lock, self._plain_errors():
+            if self._writing is None:
+                self._writing = Writing(self.engine)
+            writing = self._writing
+            try:
+                writing.cursor.execute(self.begin_writing)
+                yield writing
+                writing.cursor.execute("COMMIT")
+            except BaseException as error:
+                if not isinstance(error, InputError):
+                    self._unwell_until = time.monotonic() + UNWELL_SECONDS
+                # Closing rolls back whatever state the connection is in, and the next writer reconnects.
+                self._writing = None
+                writing.connection.invalidate()
+                raise
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """A consistent snapshot, which blocks no writer."""
+        with self._transaction(self.begin_reading) as connection:
+            yield connection
+
+    @contextmanager
+    def creating(self) -> Iterator[Connection]:
+        """Make the tables, which appear only together with what the block adds."""
+        with self._transaction(self.begin_writing) as connection:
+            if taken := set(inspect(connection).get_table_names()) & set(tables.metadata.tables):
+                raise InputError(
+                    f"{self.name} already has a table named {max(taken)}, and nothing is ever overwritten. "
+                    "Give each trial an empty database."
+                )
+            self.migrate(connection)
+            yield connection
+
+    def check_format(self) -> None:
+        """Refuse anything but a trial, and bring one of an older format up to date."""
+        with self.reading() as connection:
+            if not inspect(connection).has_table(FORMAT_TABLE):
+                raise InputError(f"{self.name} holds no trial. Start one with: bhtpr trial create")
+            found = connection.exec_driver_sql(f"SELECT version_num FROM {FORMAT_TABLE}").scalar()
+        if found != FORMAT:
+            with self._transaction(self.begin_writing) as connection:
+                self.migrate(connection)
+
+    def migrate(self, connection: Connection) -> None:
+        alembic = require("alembic", "serve")
+        config = require("alembic.config", "serve").Config(
+            attributes={"connection": connection, "version_table": FORMAT_TABLE}
+        )
+        config.set_main_option("script_location", f"{__package__}:migrations")
+        try:
+            alembic.command.upgrade(config, FORMAT)
+        except alembic.util.CommandError as error:
+            raise InputError(f"{self.name} has a newer format. Upgrade bhtpr to open it.") from error
+
+    def compact(self) -> None:
+        """Rewrite the files, so that deleted rows are no longer in them."""
+        raise NotImplementedError
+
+    def back_up(self, path: Path) -> None:
+        raise NotImplementedError
+
+    def free_bytes(self) -> int | None:
+        """The room left on the database's disk, where that can be known."""
+        return None
+
+    def occupies(self, path: Path) -> bool:
+        return False
+
+    def check_health(self) -> None:
+        with self.reading() as connection:
+            connection.execute(select(tables.trial.c.version))
+        if time.monotonic() < self._unwell_until:
+            raise StorageError(f"A write to {self.name} has just failed.")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._writing is not None:
+                self._writing.connection.close()
+                self._writing = None
+        self.engine.dispose()
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Connection]:
+        with self._plain_errors(), self.engine.connect() as connection:
+            connection.exec_driver_sql(begin)
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            # Only the first line: the rest may quote the values of a row.
+            summary = str(cause).partition("\n")[0]
+            raise StorageError(f"Cannot use the database {self.name}: {summary}") from None
+
+
+def batches(connection: Connection, query: Select) -> Iterator[Sequence[Row]]:
+    """A query's rows, a few at a time, so that memory does not grow with the log."""
+    with connection.execute(query, execution_options={"yield_per": BATCH_ROWS}) as result:
+        yield from result.partitions()

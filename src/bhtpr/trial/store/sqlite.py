@@ -1,0 +1,85 @@
+"""The embedded default: one private file, with a write-ahead log that is synced at each commit."""
+
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import (
+    Connection,
+    QueuePool,
+    create_engine,
+)
+
+from bhtpr.errors import InputError
+from bhtpr.trial.errors import StorageError
+from bhtpr.trial.store.database import LOCK_WAIT_SECONDS, Database
+
+
+class SQLite(Database):
+    begin_writing = "BEGIN IMMEDIATE"
+    begin_reading = "BEGIN"
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        engine = create_engine(
+            "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1, paramstyle="named"
+        )
+        super().__init__(str(path), engine)
+
+    def _connect(self, wait: float = LOCK_WAIT_SECONDS) -> sqlite3.Connection:
+        address = f"{self.path.as_uri()}?mode=rw"
+        connection = sqlite3.connect(address, wait, isolation_level=None, check_same_thread=False, uri=True)
+        connection.executescript(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
+            "PRAGMA journal_size_limit = 16777216"
+        )
+        return connection
+
+    @contextmanager
+    def creating(self) -> Iterator[Connection]:
+        with _new_private_file(self.path), super().creating() as connection:
+            yield connection
+
+    def check_format(self) -> None:
+        if not self.path.is_file():
+            raise InputError(f"There is no trial at {self.name}. Check the path, or run: bhtpr trial create")
+        super().check_format()
+        with self._plain_errors(), self.engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+
+    def compact(self) -> None:
+        with self._lock, self._plain_errors(), closing(self._connect()) as connection:
+            connection.execute("VACUUM")
+            # Waiting for a long reader would hold up decisions.
+            connection.execute("PRAGMA busy_timeout = 3000")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise StorageError(f"Another program is still reading {self.name}")
+
+    def back_up(self, path: Path) -> None:
+        with _new_private_file(path), self._plain_errors(), closing(self._connect()) as connection:
+            connection.execute("VACUUM INTO ?", [str(path.absolute())])
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
+
+    def occupies(self, path: Path) -> bool:
+        return str(path.resolve()) in {f"{self.path.resolve()}{ending}" for ending in ("", "-wal", "-shm")}
+
+
+@contextmanager
+def _new_private_file(path: Path) -> Iterator[None]:
+    """Create an empty file that only its owner can read, and remove it if the block fails."""
+    try:
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    except FileExistsError:
+        raise InputError(f"{path} already exists, and is never overwritten. Give a new name.") from None
+    except FileNotFoundError:
+        raise InputError(f"Cannot create {path}: give a file name in a folder that exists.") from None
+    try:
+        yield
+    except BaseException:
+        path.unlink()
+        raise

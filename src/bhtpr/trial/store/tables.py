@@ -1,0 +1,102 @@
+"""The tables of the current format. The migrations create them, with the triggers that forbid changes.
+
+Decisions, outcomes and events share one gapless numbering, `entry`. Writers hold a lock from choosing a
+number until they commit, so "every entry up to n" is the same set of rows for every reader, for ever.
+"""
+
+from enum import StrEnum
+
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+# SQLite stores a table in key order only if the key's type is spelled INTEGER.
+Whole = BigInteger().with_variant(Integer, "sqlite")
+metadata = MetaData()
+
+
+class Event(StrEnum):
+    POLICY = "policy"
+    FAILED_UPDATE = "failed_update"
+    PAUSE = "pause"
+    RESUME = "resume"
+    WITHDRAWAL = "withdrawal"
+    ERASURE = "erasure"
+
+
+trial = Table(
+    "trial",
+    metadata,
+    Column("study", Text, nullable=False),
+    Column("previous", LargeBinary, nullable=False),
+    Column("seed", Text, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("logged_at", Double, nullable=False),
+)
+
+participants = Table(
+    "participants",
+    metadata,
+    # The entry of the participant's first decision.
+    Column("number", Whole, primary_key=True, autoincrement=False),
+    # A keyed hash of the id. It outlives an erasure, which sets `name` to null, and keeps the id closed.
+    Column("tag", Text, nullable=False),
+    Column("name", Text),
+    Index("participants_by_tag", "tag", unique=True),
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("entry", Whole, primary_key=True, autoincrement=False),
+    Column("participant", Whole, nullable=False),
+    Column("time", Whole, nullable=False),
+    Column("episode", Text),
+    Column("context", Text, nullable=False),
+    Column("sent_available", Integer, nullable=False),
+    Column("sent_reason", Text),
+    Column("state", Integer),
+    Column("available", Integer, nullable=False),
+    Column("reason", Text),
+    Column("probabilities", Text, nullable=False),
+    Column("draw", Double, nullable=False),
+    Column("action", Integer, nullable=False),
+    Column("policy", Integer, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("logged_at", Double, nullable=False),
+    Index("decisions_by_participant", "participant", "time", unique=True),
+)
+
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("entry", Whole, primary_key=True, autoincrement=False),
+    Column("decision", Whole, nullable=False),
+    # Null if one of the study's missing-value markers was sent.
+    Column("reward", Double),
+    Column("logged_at", Double, nullable=False),
+    Index("outcomes_by_decision", "decision", "entry"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("entry", Whole, primary_key=True, autoincrement=False),
+    Column("kind", Text, nullable=False),
+    # A policy's number, or a participant's.
+    Column("subject", Whole),
+    # How many entries an erasure removed.
+    Column("removed", Whole),
+    Column("note", Text),
+    Column("logged_at", Double, nullable=False),
+    Index("events_by_subject", "kind", "subject"),
+)
+
+policies = Table(
+    "policies",
+    metadata,
+    Column("number", Whole, primary_key=True, autoincrement=False),
+    # It was learned from every entry up to this one.
+    Column("through", Whole, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("logged_at", Double, nullable=False),
+    Column("arrays", LargeBinary, nullable=False),
+)

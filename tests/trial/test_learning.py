@@ -1,0 +1,150 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from bhtpr import Trial
+from bhtpr.study.policy import Snapshot, StudyPolicy
+from bhtpr.trial import learning
+from bhtpr.trial.errors import UpdateError
+from bhtpr.trial.protocol import pack, unpack
+from tests.trial.cohort import HOME, make_study, previous_table, run_cohort
+from tests.trial.conftest import only
+from tests.trial.server import wait_until
+
+
+@pytest.mark.parametrize("method", ["mixture", "bhtpr", "pooled", "no-transfer", "fixed"])
+def test_an_untidy_cohort_replays_exactly(new_trial, method):
+    trial = new_trial(f'method = "{method}"\ncap = [{{doses = 3, within = 5}}]')
+    answers = run_cohort(trial)
+    replay = trial.replay()
+    assert (replay.difference, replay.policies, replay.decisions) == (None, 5, len(answers))
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "named"),
+    [
+        ("decisions", "UPDATE decisions SET action = 1 - action WHERE entry >= :entry", "(entry {})"),
+        ("decisions", "UPDATE decisions SET draw = draw / 2 WHERE entry = :entry", "draw is logged"),
+        ("decisions", "UPDATE decisions SET probabilities = '[0.5, 0.5]' WHERE entry = :entry", "(entry {})"),
+        ("decisions", "UPDATE decisions SET context = 'null' WHERE entry = :entry", "damaged"),
+        ("decisions", "UPDATE decisions SET policy = 1 WHERE entry = :entry", "policy is logged as 1"),
+        ("decisions", "DELETE FROM decisions WHERE entry = :entry", "Entry {} is missing"),
+        ("outcomes", "UPDATE outcomes SET reward = -reward WHERE entry > :entry", "Policy 3 "),
+        ("policies", "DELETE FROM policies WHERE number = 2", "Policy 2 is missing"),
+        ("policies", "UPDATE policies SET arrays = substr(arrays, 1, 99) WHERE number = 2", "2 is damaged"),
+        ("trial", "UPDATE trial SET seed = 'another'", "(entry 2)"),
+    ],
+)
+def test_replay_names_the_first_difference(new_trial, sql, db, table, change, named):
+    run_cohort(new_trial())
+    ((entry,),) = sql("SELECT min(entry) FROM decisions WHERE policy = 2 AND reason IS NULL")
+    sql(change, {"entry": entry}, unguarded=table)
+    with Trial(db) as trial:
+        replay = trial.replay()
+    assert not replay.ok
+    assert named.format(entry) in replay.difference
+
+
+def test_replay_notices_a_changed_policy(new_trial, sql):
+    trial = new_trial()
+    run_cohort(trial)
+    policy = Snapshot(**unpack(sql("SELECT arrays FROM policies WHERE number = 2")[0][0]))
+    policy.probabilities[3] += [1e-6, -1e-6]
+    sql("UPDATE policies SET arrays = :new WHERE number = 2", {"new": pack(policy)}, unguarded="policies")
+    assert trial.replay().difference.startswith("Policy 2 ")
+
+
+@only("sqlite")
+def test_bhtpr_counts_each_transition_once_in_any_order(new_trial, monkeypatch):
+    trial, counted, update = new_trial('method = "bhtpr"'), [], StudyPolicy.update
+
+    def counting(self, observed, last, fresh):
+        counted.append(int((observed.moved & fresh).sum()))
+        return update(self, observed, last, fresh)
+
+    monkeypatch.setattr(StudyPolicy, "update", counting)
+    trusts = []
+    for times in ([0, 1, 4, 5], [], [3], [2, 6]):
+        for time in times:
+            trial.decide("p1", time, HOME)
+        trial.record_outcome("p1", 0, len(trusts))
+        trial.update()
+        trusts.append(trial.status()["states"][0]["trust"])
+    assert counted == [2, 0, 1, 3]
+    assert trusts[0] == trusts[1] != trusts[2]
+
+
+@only("sqlite")
+def test_only_the_final_outcomes_matter_not_their_order(new_trial, tmp_path):
+    tidy, rewards = new_trial(), np.random.default_rng(0).normal(size=30)
+    tidy.back_up(tmp_path / "twin.db")
+    with Trial(tmp_path / "twin.db", keep_schedule=False) as untidy:
+        for time in range(30):
+            tidy.decide("p1", time, HOME)
+            tidy.record_outcome("p1", time, rewards[time])
+            untidy.decide("p1", 29 - time, HOME)
+            untidy.record_outcome("p1", 29 - time, 1000)
+        untidy.update()
+        for time in range(30):
+            untidy.record_outcome("p1", 29 - time, rewards[29 - time])
+        assert (tidy.update(), untidy.update()) == (1, 2)
+        assert tidy.status()["states"] == untidy.status()["states"]
+
+
+@pytest.mark.parametrize("fault", ["crash", "nan", "unbounded"])
+def test_a_failed_update_keeps_the_policy_and_raises_an_alert(new_trial, monkeypatch, fault):
+    trial = new_trial()
+    before = trial.decide("p1", 0, HOME)
+
+    def broken(protocol, history, last, last_through):
+        table = {"nan": np.nan, "unbounded": [0.05, 0.95]}[fault]
+        return last._replace(probabilities=np.full((4, 2), table))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(learning, "learn", broken)
+        with pytest.raises(UpdateError, match="Policy 0 stays"):
+            trial.update()
+    after = trial.decide("p1", 1, HOME)
+    assert (after.policy, after.probabilities) == (0, before.probabilities)
+    assert [a["level"] for a in trial.status()["alerts"] if "update failed" in a["message"]] == ["red"]
+    assert trial.update() == 1
+    assert not [alert for alert in trial.status()["alerts"] if "update failed" in alert["message"]]
+    assert trial.replay().ok
+
+
+def test_a_slow_update_blocks_nothing_and_never_publishes_erased_data(new_trial, db, monkeypatch):
+    trial, learn, started, finish = new_trial(), learning.learn, threading.Event(), threading.Event()
+    run_cohort(trial, update_every=99)
+    monkeypatch.setattr(
+        learning, "learn", lambda *given: started.set() or (finish.wait(60) and learn(*given))
+    )
+    with ThreadPoolExecutor() as pool:
+        update = pool.submit(trial.update)
+        started.wait(60)
+        assert trial.decide("late", 0, HOME).policy == trial.status()["policy"] == 0
+        trial.erase("person-1")
+        finish.set()
+        assert update.result() == 1
+    replay = trial.replay()
+    assert (replay.ok, replay.policies, replay.not_recomputable) == (True, 2, [])
+
+
+def test_simultaneous_updates_get_consecutive_numbers(new_trial, db):
+    first = new_trial('method = "bhtpr"')
+    with Trial(db, keep_schedule=False) as second, ThreadPoolExecutor(3) as pool:
+        cohort = pool.submit(run_cohort, first, update_every=99)
+        assert sorted(pool.map(Trial.update, [first, second] * 4)) == list(range(1, 9))
+        cohort.result()
+    assert first.replay().ok
+
+
+def test_the_schedule_runs_by_itself(db):
+    with Trial.create(make_study("update_every = 5"), previous_table(), db=db) as trial:
+        for time in range(4):
+            trial.decide("p1", time, HOME)
+        assert trial.update(only_if_due=True) is None
+        trial.decide("p1", 4, HOME)
+        wait_until(lambda: trial.status()["policy"] == 1)
+        assert trial.update(only_if_due=True) is None
