@@ -29,9 +29,9 @@ Workers = Annotated[int | None, typer.Option(help="Threads to use.", show_defaul
 
 
 @app.command()
-def demo(out: Out = DEFAULT_OUT, runs: Runs = 100, seed: Seed = 0, workers: Workers = None) -> None:
+def demo(out: Out = DEFAULT_OUT, runs: Runs = 40, seed: Seed = 0, workers: Workers = None) -> None:
     """Learn the paper's gridworld from a previous study that is partly wrong."""
-    typer.echo("Walk across a 7x7 grid, with a previous study that is wrong in the top and right two lines.")
+    typer.echo("Walk across a 7x7 grid, with a previous study that is wrong outside the lower-left 5x5.")
     run("gridworld", previous="generated", runs=runs, seed=seed, workers=workers, out=out)
 
 

@@ -15,7 +15,7 @@ from bhtpr.core.prior import Prior
 from bhtpr.core.solve import solve
 from bhtpr.errors import InputError
 from bhtpr.experiments.runs import PriorSource
-from bhtpr.files.settings import Settings, validate_settings
+from bhtpr.files.settings import Settings, did_you_mean, validate_settings
 from bhtpr.worlds.options import Probability
 
 _PAPERS_CORRUPTION = {"gridworld": worlds.grid_corruption, "chainworld": worlds.chain_corruption}
@@ -111,5 +111,6 @@ def recipe_from(settings: dict[str, Any], place: str) -> Recipe:
     options = dict(settings)
     kind = options.pop("kind", None)
     if not isinstance(kind, str) or kind not in RECIPES:
-        raise InputError(f"{place}: kind is {kind!r}. Choose from {', '.join(RECIPES)}.")
+        advice = did_you_mean(str(kind), RECIPES) or f" Set kind to one of: {', '.join(RECIPES)}."
+        raise InputError(f"{place}: there is no kind {kind!r}.{advice}")
     return validate_settings(RECIPES[kind], options, place)

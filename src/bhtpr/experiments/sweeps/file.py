@@ -11,7 +11,7 @@ from bhtpr.core.methods import Method, method_from
 from bhtpr.errors import InputError
 from bhtpr.experiments.recipes import Recipe, make_world, recipe_from
 from bhtpr.experiments.sweeps.plan import Built, Plan, checked_plan, vary
-from bhtpr.files.settings import Settings, load_settings
+from bhtpr.files.settings import Settings, did_you_mean, load_settings
 
 Tables = dict[str, dict[str, Any]]
 
@@ -62,6 +62,9 @@ def _variants(name: str, table: dict[str, Any], build: Callable[[dict[str, Any]]
     axes = fixed.pop("vary", {})
     if not isinstance(axes, dict) or not all(isinstance(axis, list) for axis in axes.values()):
         raise InputError("vary holds lists of values to try, as in vary.epsilon = [0.1, 0.5].")
+    for key, value in fixed.items():
+        if isinstance(value, dict) and (advice := did_you_mean(key, ["vary"])):
+            raise InputError(f"unknown key {key!r}.{advice}")
     if both := fixed.keys() & axes.keys():
         raise InputError(f"{min(both)} is both set and varied. Remove one.")
     return vary(name, lambda **options: build({"kind": name} | fixed | options), **axes)

@@ -1,0 +1,105 @@
+import sys
+
+import gymnasium
+import numpy as np
+import polars as pl
+import pytest
+
+import bhtpr
+from bhtpr import Results, cli, evaluate, worlds
+from bhtpr.experiments.intervals import mean_interval
+
+TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi-"))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """The command in this process, which spares each test the start-up. It gives the results or the error."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["bhtpr", "run", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            cli.main()
+        return capsys.readouterr().err if ending.value.code else Results.load("bhtpr-output/results.npz")
+
+    return call
+
+
+def test_the_demo_trusts_the_study_only_where_it_is_right(command, tmp_path):
+    done = command("demo", "--runs", 10)
+    results = Results.load(tmp_path / "bhtpr-output/results.npz")
+    assert all(name in done.stdout for name in results.methods)
+    assert "Simulating" not in done.stderr
+    assert results.optimum == pytest.approx(89)  # Eleven steps at -1, then the goal.
+    assert results.difference("Mixture", "Epsilon-greedy").low > 0
+    wrong, weights = worlds.grid_corruption(worlds.gridworld())[:-1], results.weights["Mixture"][-1, :-1]
+    assert weights[wrong].mean() < 0.5 < weights[~wrong].mean()
+    for name in ("learning-curves.png", "trust-map.png"):
+        assert (tmp_path / "bhtpr-output" / name).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "least"),
+    [
+        ("FrozenLake-v1", ["--previous", "logged", "--episodes", 300], 0.5),  # Optimal 0.74, random 0.01.
+        ("CliffWalking-v1", ["--previous", "generated", "--learn-rewards"], -25),  # Optimal -13.
+        (TAXI, ["--episodes", 600], 0),  # Optimal 7.9, random about -770.
+    ],
+)
+def test_it_learns_gymnasiums_worlds(run, name, options, least):
+    results = run(name, "-m", "mixture", "--runs", 3, *options)
+    assert results.summary()["final_return"].item() > least
+
+
+def test_it_learns_icu_sepsis_from_a_csv_of_logged_transitions(run):
+    pytest.importorskip("icu_sepsis")
+    world = worlds.icu_sepsis()
+    logs = worlds.logged_study(world, policy=worlds.clinicians_policy(), episodes=50_000).counts.tocoo()
+    pairs, after = (np.repeat(column, logs.data.astype(int)) for column in logs.coords)
+    pl.DataFrame({"State": pairs // 25, "Dose": pairs % 25, "Next State": after}).write_csv("logs.csv")
+    results = run(
+        "icu-sepsis", "-m", "mixture", "--previous", "logs.csv", "--columns", "action=Dose", "--episodes", 200
+    )
+    clinicians = world.start @ evaluate(world, worlds.clinicians_policy(), horizon=world.horizon)
+    assert mean_interval(results.returns["mixture"].mean(axis=1)).low > clinicians
+
+
+def test_settings_and_saved_files_reach_the_simulation(run, tmp_path):
+    world = worlds.gridworld(3, slip=0.1)
+    prior = worlds.previous_study(world, corrupted=[4])
+    world.save("world.saved")
+    prior.save("prior.saved")
+    text = "BHTPR:epsilon=0.2, untried=uniform,equal-exploration=True,initial_weight=[0,0,0,1,1,1,1,1,0.5]"
+    method = bhtpr.BHTPR(
+        epsilon=0.2, untried="uniform", equal_exploration=True, initial_weight=[0, 0, 0, 1, 1, 1, 1, 1, 0.5]
+    )
+    expected = bhtpr.simulate(world.replace(horizon=9, known_rewards=False), method, prior, 4, 3, 5)
+    common = ["-m", text, "--horizon", 9, "--learn-rewards", "--episodes", 4, "--runs", 3, "--seed", 5]
+    for name in ("world.saved", "gridworld:size=3,slip=0.1"):
+        results = run(name, "--previous", "prior.saved", *common)
+        np.testing.assert_array_equal(results.returns[text], expected.returns["bhtpr"])
+    assert (tmp_path / "bhtpr-output/trust-map.png").exists()
+    run("world.saved", "--runs", 1, "--episodes", 1)
+    assert not (tmp_path / "bhtpr-output/trust-map.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere"], "not a built-in world"),
+        (["gridworld:sise=3"], "sise"),
+        (["gridworld:size"], "key=value"),
+        (["gridworld", "-m", "best"], "no method 'best'"),
+        (["gridworld", "-m", "bhtpr:epsilon=2"], "epsilon"),
+        (["gridworld", "--previous", "gone.csv"], "gone.csv is not a file"),
+        (["gridworld", "--previous", "generated:sample=3"], 'Did you mean "samples"'),
+        (["gridworld", "--previous", "generated:corrupted=[49]"], "49"),
+        (["gridworld", "--columns", "state=s"], "--previous"),
+        (["gridworld", "--runs", 0], "runs"),
+        (["gridworld", "--runs", 10**5, "--out", "file/inside"], "Cannot write to the folder"),
+    ],
+)
+def test_mistakes_are_named(run, tmp_path, arguments, message):
+    (tmp_path / "file").touch()
+    assert message in run(*arguments)
