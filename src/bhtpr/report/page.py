@@ -4,21 +4,24 @@ import base64
 import io
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
 from bhtpr import __version__
 from bhtpr.files.archive import replacing
-from bhtpr.report.style import DOTS_PER_INCH
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-def inline_image(image: Figure | Path) -> str:
+def inline_image(image: "Figure | Path") -> str:
     """A figure or a PNG file as the `src` of an image. Templates have it as a filter."""
     if isinstance(image, Path):
         png = image.read_bytes()
     else:
+        from bhtpr.report.style import DOTS_PER_INCH  # Pages with no figure never load Matplotlib.
+
         buffer = io.BytesIO()
         image.savefig(buffer, format="png", dpi=DOTS_PER_INCH)
         png = buffer.getvalue()

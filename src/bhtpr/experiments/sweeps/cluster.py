@@ -1,6 +1,8 @@
 """Playing batches on Dask. Only the client writes, so workers need no shared disk."""
 
 import sys
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -40,34 +42,45 @@ def run_on_cluster(
     distributed = require("distributed", "cluster")
     if not client.nthreads():
         print("The scheduler has no workers yet. Waiting for one.", file=sys.stderr)
-    submitted = _submit(client, batches)
-    running: set[Any] = set()
+    waiting = _with_scenarios_sent(client, batches)
+    finishing = distributed.as_completed(loop=client.loop)
+    assigned: dict[Any, str | None] = {}
     try:
         while True:
-            # Enough to keep every thread fed and no more, so that memory does not follow the sweep's size.
-            room = 2 * sum(client.nthreads().values()) + 2 - len(running)
-            running.update(future for _, future in zip(range(room), submitted, strict=False))
-            if not running:
+            # Dask would crowd the batches onto the worker that holds their scenario, so each is given a
+            # preferred worker. Two for each thread keep it fed, and memory apart from the sweep's size.
+            places = Counter({worker: 2 * n for worker, n in (client.nthreads() or {None: 1}).items()})
+            free = places - Counter(assigned.values())
+            for worker, arguments in zip(free.elements(), waiting, strict=False):
+                future = client.submit(
+                    _play, *arguments, workers=worker, allow_other_workers=bool(worker), pure=False
+                )
+                assigned[future] = worker
+                finishing.add(future)
+            if not assigned:
                 return
-            done, running = distributed.wait(running, return_when="FIRST_COMPLETED")
-            for played in client.gather(list(done)):
+            finished = finishing.next_batch()
+            for future, played in zip(finished, client.gather(finished), strict=True):
                 collect(played)
+                del assigned[future]
     except (distributed.KilledWorker, CancelledError, distributed.comm.CommClosedError) as error:
         raise BhtprError(
             f"The cluster failed: {error}. Finished runs are kept; run the sweep again to resume."
         ) from error
     finally:
-        for future in running:
+        for future in assigned:
             future.release()
 
 
-def _submit(client: Any, batches: Iterable[tuple[Scenario, Batch]]) -> Iterator[Any]:
+def _with_scenarios_sent(client: Any, batches: Iterable[tuple[Scenario, Batch]]) -> Iterator[tuple[Any, ...]]:
     current, sent = None, None
     for scenario, batch in batches:
         if scenario is not current:
             # Scattered data would die with its worker. A task's result is made again on another.
-            current, sent = scenario, client.submit(_hold, _Sealed(scenario), pure=False)
-        yield client.submit(_play, _Sealed(batch), sent, __version__, pure=False)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                current, sent = scenario, client.submit(_hold, _Sealed(scenario), pure=False)
+        yield _Sealed(batch), sent, __version__
 
 
 class _Sealed:
