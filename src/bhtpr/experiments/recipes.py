@@ -51,7 +51,7 @@ class Generated(Recipe):
     shift: Probability = 1.0
 
     def source(self, world: MDP) -> PriorSource:
-        options = self.model_dump() | {"corrupted": self.wrong_states(world)}
+        options: dict[str, Any] = self.model_dump() | {"corrupted": self.wrong_states(world)}
         return partial(worlds.previous_study, world, **options)
 
     def wrong_states(self, world: MDP) -> np.ndarray:

@@ -146,5 +146,5 @@ def _digest(values: Iterable[object], parts: str) -> str:
             for piece in (part.indptr, part.indices, part.data) if sparse.issparse(part) else (part,):
                 is_array = isinstance(piece, np.ndarray)
                 digest.update(repr((name, piece.shape if is_array else piece)).encode())
-                digest.update(np.ascontiguousarray(piece) if is_array else b"")
+                digest.update(np.ascontiguousarray(piece).data if is_array else b"")
     return digest.hexdigest()
