@@ -28,7 +28,7 @@ size = 3
 kind = "file"
 path = "old.csv"
 [methods.paper]
-kind = "bhtpr"
+kind = "BHTPR"
 decay = 0.8
 vary.epsilon = [0.1, 0.5]
 """

@@ -82,18 +82,17 @@ def run(
 ) -> None:
     """Compare methods in a world, with a previous study from a file or generated."""
     from bhtpr.cli.learning_output import present
-    from bhtpr.core.methods import method_from
-    from bhtpr.experiments.recipes import RECIPES, make_world, recipe_from
+    from bhtpr.experiments.recipes import RECIPES, make_method, make_world, recipe_from, spelled_kind
     from bhtpr.experiments.simulation import simulate
     from bhtpr.files.folders import writable_folder
 
     chosen = {text: _kind_and_options(text) for text in method or []} or USUAL_METHODS
     if not method and previous.lower() == "none":
         chosen = {name: chosen[name] for name in ("Mixture", "Epsilon-greedy")}
-    methods = {name: method_from(settings) for name, settings in chosen.items()}
+    methods = {name: make_method(settings) for name, settings in chosen.items()}
 
     study = _kind_and_options(previous)
-    if study["kind"] not in RECIPES:
+    if spelled_kind(study["kind"]) not in RECIPES:
         if not Path(previous).is_file():
             raise InputError(f"--previous {previous} is not a file, nor one of generated, logged and none.")
         study = {"kind": "file", "path": previous}
@@ -118,7 +117,7 @@ def run(
 
 def _kind_and_options(text: str) -> dict[str, Any]:
     kind, options = _split(text)
-    return {"kind": kind.lower().replace("_", "-")} | options
+    return {"kind": kind} | options
 
 
 def _split(text: str) -> tuple[str, dict[str, Any]]:

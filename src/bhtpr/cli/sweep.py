@@ -1,5 +1,6 @@
 """`bhtpr sweep`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -31,6 +32,8 @@ def sweep(
     from bhtpr.experiments import sweeps
     from bhtpr.files.tables import write_table
 
+    # Dask logs a traceback for a lost scheduler, which the sweep reports in plain words.
+    logging.getLogger("distributed.client").disabled = True
     try:
         results = sweeps.sweep(file, out=out, runs=runs, workers=workers, scheduler=scheduler)
     except KeyboardInterrupt:

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, StrictInt
 from bhtpr import worlds
 from bhtpr.core.checks import state_mask
 from bhtpr.core.mdp import MDP
+from bhtpr.core.methods import Method, method_from
 from bhtpr.core.prior import Prior
 from bhtpr.core.solve import solve
 from bhtpr.errors import InputError
@@ -29,6 +30,15 @@ def make_world(name: str | Path, options: dict[str, Any]) -> MDP:
         raise InputError(f"known_rewards is {changes['known_rewards']!r}. Give true or false.")
     world = worlds.make(name, **{key: value for key, value in options.items() if key not in changes})
     return world.replace(**changes) if changes else world
+
+
+def spelled_kind(text: object) -> str:
+    """The kind of a method or a previous study, however its letter case and hyphens were typed."""
+    return str(text).lower().replace("_", "-")
+
+
+def make_method(settings: dict[str, Any]) -> Method:
+    return method_from(settings | {"kind": spelled_kind(settings["kind"])})
 
 
 class Recipe(Settings):
@@ -109,8 +119,8 @@ RECIPES: dict[str, type[Recipe]] = {
 
 def recipe_from(settings: dict[str, Any], place: str) -> Recipe:
     options = dict(settings)
-    kind = options.pop("kind", None)
-    if not isinstance(kind, str) or kind not in RECIPES:
-        advice = did_you_mean(str(kind), RECIPES) or f" Set kind to one of: {', '.join(RECIPES)}."
+    kind = spelled_kind(options.pop("kind"))
+    if kind not in RECIPES:
+        advice = did_you_mean(kind, RECIPES) or f" Set kind to one of: {', '.join(RECIPES)}."
         raise InputError(f"{place}: there is no kind {kind!r}.{advice}")
     return validate_settings(RECIPES[kind], options, place)

@@ -63,9 +63,9 @@ def run_on_cluster(
             for future, played in zip(finished, client.gather(finished), strict=True):
                 collect(played)
                 del assigned[future]
-    except (distributed.KilledWorker, CancelledError, distributed.comm.CommClosedError) as error:
+    except (distributed.KilledWorker, CancelledError, OSError) as error:
         raise BhtprError(
-            f"The cluster failed: {error}. Finished runs are kept; run the sweep again to resume."
+            f"The cluster failed. Finished runs are kept: run the sweep again to resume. Dask says: {error}"
         ) from error
     finally:
         for future in assigned:

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from bhtpr.core.mdp import MDP
-from bhtpr.core.methods import Method, method_from
+from bhtpr.core.methods import Method
 from bhtpr.errors import InputError
-from bhtpr.experiments.recipes import Recipe, make_world, recipe_from
+from bhtpr.experiments.recipes import Recipe, make_method, make_world, recipe_from
 from bhtpr.experiments.sweeps.plan import Built, Plan, checked_plan, vary
 from bhtpr.files.settings import Settings, did_you_mean, load_settings
 
@@ -40,7 +40,7 @@ def read_plan(path: Path, overrides: dict[str, int]) -> Plan:
             settings["path"] = str(path.parent / str(settings["path"]))
         return recipe_from(settings, "previous study")
 
-    methods: dict[str, Method] = _expand(file.methods, method_from, f"{path}, methods")
+    methods: dict[str, Method] = _expand(file.methods, make_method, f"{path}, methods")
     priors = _expand(file.priors, prior, f"{path}, priors")
     worlds = _expand(file.worlds, world, f"{path}, worlds")
     size = file.model_dump(include={"episodes", "runs", "seed"}, exclude_none=True)
