@@ -7,23 +7,22 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-_NAMES = {"world": "World", "prior": "Previous study", "method": "Method"}
 _FIGURES = {"regret": "Total regret", "extra_regret": "More than first", "final_return": "Final return"}
 
 
 def print_summary(summary: pl.DataFrame) -> None:
-    names = [column for column in _NAMES if column in summary.columns]
     figures = [column for column in _FIGURES if column in summary.columns and summary[column].abs().sum()]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for column in names:
-        table.add_column(_NAMES[column], overflow="fold")
+    table.add_column("Method", overflow="fold")
     for column in figures:
         table.add_column(_FIGURES[column], justify="right", no_wrap=True)
+    scenario = None
     for row in summary.iter_rows(named=True):
-        table.add_row(
-            *(row[column] for column in names),
-            *(_with_margin(row[column], row[f"{column}_high"]) for column in figures),
-        )
+        if "world" in row and scenario != (row["world"], row["prior"]):
+            scenario = (row["world"], row["prior"])
+            table.add_section()
+            table.add_row(" with previous study ".join(scenario), style="bold")
+        table.add_row(row["method"], *(_with_margin(row[name], row[f"{name}_high"]) for name in figures))
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(table)
     console.print("Regret is return lost against the optimum; lower is better. ± is a 95% interval.")
