@@ -34,11 +34,8 @@ print(json.dumps([wall, cpu, int(peak) * 1024]))
 """
 READERS = {
     "polars.read_csv": ("import polars", "polars.read_csv(table)"),
-    "read_records": (
-        "from bhtpr import Study; from bhtpr.study.reading import read_records",
-        "read_records(Study.load(study), table)",
-    ),
-    "inspect": ("from bhtpr import inspect", "inspect(study, table).to_dict()"),
+    "inspect, counts only": ("from bhtpr import inspect", "inspect(study, table, policy=False)"),
+    "inspect, with policy": ("from bhtpr import inspect; import bhtpr.study.policy", "inspect(study, table)"),
 }
 
 
@@ -109,11 +106,8 @@ def main():
             print(f"{name}, {size / 1e6:.0f} MB")
             bare_wall, bare_cpu, _ = results["polars.read_csv"]
             for reader, (wall, cpu, peak) in results.items():
-                print(
-                    f"  {reader:16}{wall:6.2f} s {wall / bare_wall:5.1f}x   CPU {cpu:5.2f} s {cpu / bare_cpu:5.1f}x"
-                    f"   memory {peak / size:4.1f}x the file",
-                    flush=True,
-                )
+                times = f"{wall:6.2f} s {wall / bare_wall:4.1f}x   CPU {cpu:5.2f} s {cpu / bare_cpu:4.1f}x"
+                print(f"  {reader:24}{times}   memory {peak / size:4.1f}x the file", flush=True)
 
 
 if __name__ == "__main__":

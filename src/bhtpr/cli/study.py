@@ -31,6 +31,9 @@ def init(
     reward: Guessed = None,
     state: SeveralGuessed = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    decimal_mark: Annotated[
+        str | None, typer.Option(help='"." or ",", if numbers leave it in doubt.')
+    ] = None,
 ) -> None:
     """Draft a study file from a table, print it, and save it for you to check and edit."""
     from bhtpr.files.archive import replacing
@@ -41,7 +44,14 @@ def init(
     if taken and out:
         raise InputError(f"{path} exists already. Choose another --out, or delete it.")
     draft = draft_study(
-        data, participant=participant, time=time, action=action, reward=reward, state=state, sheet=sheet
+        data,
+        participant=participant,
+        time=time,
+        action=action,
+        reward=reward,
+        state=state,
+        sheet=sheet,
+        decimal_mark=decimal_mark,
     )
     typer.echo(draft, nl=False)
     if taken:
@@ -61,22 +71,22 @@ def inspect(
         Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/inspection.html")
     ] = None,
     as_json: AsJson = False,
+    policy: Annotated[bool, typer.Option("--policy", help="With --json: add the implied policy.")] = False,
 ) -> None:
     """Show what was read from a table: rows used and dropped, coverage, and the policy that it implies."""
     from bhtpr.report import inspection as report
     from bhtpr.study.inspection import inspect as run_inspection
 
-    page = _report_path(out, "inspection.html", as_json, [study, data])
-    found = run_inspection(study, data, previous=previous)
+    page = report_path(out, "inspection.html", as_json, [study, data])
+    found = run_inspection(study, data, previous=previous, policy=policy or page is not None)
     if as_json:
         typer.echo(json.dumps(found.to_dict(), indent=2))
     else:
-        _print_lines([report.headline(found)])
-        _print_table(["Rows", "Use"], [(f"{count:,}", use) for use, count, _ in report.row_accounts(found)])
-        _print_table(*report.state_summary(found, STATES_PRINTED))
-        _print_lines([*_more_states(found.study.n_states), *report.cautions(found)])
+        print_lines([report.headline(found)])
+        print_table(["Rows", "Use"], [(f"{count:,}", use) for use, count, _ in report.row_accounts(found)])
+        print_table(*report.state_summary(found, STATES_PRINTED))
+        print_lines([*_more_states(found.study.n_states), *report.cautions(found)])
     if page:
-        page.parent.mkdir(parents=True, exist_ok=True)
         report.write_inspection(found, page)
         typer.echo(f"Wrote {page}", err=as_json)
 
@@ -95,27 +105,30 @@ def compare(
     from bhtpr.report import comparison as report
     from bhtpr.study.comparison import compare as run_comparison
 
-    page = _report_path(out, "comparison.html", as_json, [study, previous, new])
+    page = report_path(out, "comparison.html", as_json, [study, previous, new])
     found = run_comparison(study, previous, new)
     if as_json:
         typer.echo(json.dumps(found.to_dict(), indent=2))
     else:
-        _print_lines([report.headline(found)])
-        _print_table(*report.state_summary(found, STATES_PRINTED))
-        _print_lines([*_more_states(found.study.n_states), *report.advice(found), *report.cautions(found)])
+        print_lines([report.headline(found)])
+        print_table(*report.state_summary(found, STATES_PRINTED))
+        print_lines([*_more_states(found.study.n_states), *report.advice(found), *report.cautions(found)])
     if page:
-        page.parent.mkdir(parents=True, exist_ok=True)
         report.write_comparison(found, page)
         typer.echo(f"Wrote {page}", err=as_json)
 
 
-def _report_path(out: Path | None, name: str, as_json: bool, inputs: Sequence[Path]) -> Path | None:
-    if out is None:
-        return None if as_json else Path("bhtpr-output", name)
-    if out.is_dir():
-        return out / name
+def report_path(out: Path | None, name: str, as_json: bool, inputs: Sequence[Path]) -> Path | None:
+    """Where the report goes, if anywhere. A place that cannot be written is refused before the work."""
+    from bhtpr.files.folders import writable_folder
+
+    if out is None and as_json:
+        return None
+    if out is None or out.is_dir() or not out.suffix:
+        out = (out or Path("bhtpr-output")) / name
     if out.suffix.lower() not in (".html", ".htm") or out.resolve() in [path.resolve() for path in inputs]:
         raise InputError(f"--out is {out}. The report is a web page, so give a name that ends in .html.")
+    writable_folder(out.parent)
     return out
 
 
@@ -125,14 +138,14 @@ def _more_states(n_states: int) -> list[str]:
     )
 
 
-def _print_lines(lines: Iterable[str]) -> None:
+def print_lines(lines: Iterable[str]) -> None:
     from bhtpr.files.cells import printable
 
     for line in lines:
         typer.echo(printable(line))
 
 
-def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table

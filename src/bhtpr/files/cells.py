@@ -15,13 +15,14 @@ FORMULA = r"'*[=+\-@\t\r]"
 
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
-_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([, ])[0-9]{3}(\1[0-9]{3})*(\.[0-9]*)?")
+_MARKED = re.compile(r"[-+]?[0-9]*[.,][0-9.,]*[0-9]")
 _GUARD = re.compile(f"^'(?={FORMULA})")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
 class Notation(NamedTuple):
-    """How a table writes numbers. Thousands separators are read only if the user stated the mark."""
+    """How a table writes numbers. 1,234 is read as a thousand only if the user stated the mark."""
 
     decimal_mark: str | None = "."  # None: the table leaves it in doubt
     stated: bool = False
@@ -31,7 +32,7 @@ PLAIN = Notation()
 
 
 def unguarded(text: str) -> str:
-    return _GUARD.sub("", text)
+    return _GUARD.sub("", text) if text.startswith("'") else text
 
 
 def meaning(cell: Any, notation: Notation = PLAIN) -> Hashable:
@@ -51,8 +52,9 @@ def meaning(cell: Any, notation: Notation = PLAIN) -> Hashable:
         return "" if math.isnan(number) else number
     text = unicodedata.normalize("NFKC", unguarded(cell)).strip().casefold().replace("−", "-")
     digits = text.translate(_SWAP_MARKS) if notation.decimal_mark == "," else text
-    if notation.stated and _GROUPED.fullmatch(digits):
-        digits = digits.replace(",", "")
+    grouped = _GROUPED.fullmatch(digits)
+    if grouped and (notation.stated or grouped[1] == " " or "." in digits):
+        digits = digits.replace(grouped[1], "")
     if _NUMBER.fullmatch(digits) and (notation.decimal_mark or "." not in digits):
         return float(digits)
     return _TRUTH.get(text, text)
@@ -65,12 +67,17 @@ def number(cell: Any, missing: frozenset = MISSING_TEXT, notation: Notation = PL
         return math.nan
     if isinstance(value, float) and math.isfinite(value):
         return value
-    if isinstance(value, str) and re.fullmatch(r"[-+]?[0-9]*[.,][0-9.,]*[0-9]", value):
+    if has_doubtful_mark(value):
         raise ValueError(
             "could have a decimal mark or a thousands separator. Write numbers as 1234.5, or set "
             'decimal_mark = "," or "." under [table] in the study file.'
         )
     raise ValueError("is not a finite number. Correct it, empty it, or list it as a missing-value marker.")
+
+
+def has_doubtful_mark(value: Hashable) -> bool:
+    """Whether a cell's meaning would be a number, if only its commas and points could be told apart."""
+    return isinstance(value, str) and _MARKED.fullmatch(value) is not None
 
 
 def quoted(cell: Any) -> str:

@@ -1,7 +1,7 @@
 """Rows of a table, turned into arrays column by column. Every error names the file, row, column and value."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,6 +9,8 @@ import polars as pl
 
 from bhtpr.errors import InputError
 from bhtpr.files.cells import MISSING_TEXT, Notation, number, quoted
+
+PIECE = 2**18  # rows to work on at a time, so that no temporary is as long as the table
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,18 @@ class Rows:
     def __contains__(self, column: str) -> bool:
         return column in self.frame.columns
 
+    def only(self, kept: np.ndarray) -> "Rows":
+        return replace(self, frame=self.frame.filter(kept), positions=self.positions[kept])
+
     def row_number(self, index: int) -> int:
         return int(self.positions[index]) + self.first_row
 
     def fail(self, index: int, column: str, problem: str) -> NoReturn:
         place = f"{self.name}, row {self.row_number(index)}, column {quoted(self.headers[column])}"
-        raise InputError(f"{place}: {quoted(self.frame[column][int(index)])} {problem}")
+        cell = self.frame[column][int(index)]
+        if self.positions[index] == 0 and isinstance(cell, str) and not any(map(str.isdigit, cell)):
+            problem += " If this row holds units or labels, delete it."
+        raise InputError(f"{place}: {quoted(cell)} {problem}")
 
     def require(self, acceptable: np.ndarray, column: str, problem: str) -> None:
         if not acceptable.all():
@@ -86,7 +94,9 @@ class Rows:
         if problems:
             first = int(np.isin(codes, list(problems)).argmax())
             self.fail(first if at is None else at[first], column, problems[int(codes[first])])
-        return results.take(codes)
+        if all(results[code] == code for code in distinct):
+            return codes.astype(dtype)
+        return results[codes]
 
 
 def factorize(cells: pl.Series) -> tuple[np.ndarray, dict[int, Any]]:
@@ -109,12 +119,22 @@ def factorize(cells: pl.Series) -> tuple[np.ndarray, dict[int, Any]]:
     codes = keys.cast(pl.Int32).fill_null(high + 1).to_numpy()
     if low:
         codes = codes - low
-    example = np.full(high - low + 2, -1, np.int32)
-    for start in range(0, len(codes), 2**18):  # in pieces, so that no index as long as the column is held
-        piece = codes[start : start + 2**18]
-        example[piece] = np.arange(start, start + len(piece), dtype=np.int32)
+    example = _examples(codes, high - low + 2)
     present = np.flatnonzero(example >= 0)
     return codes, dict(zip(present.tolist(), cells.gather(example[present]).to_list(), strict=True))
+
+
+def _examples(codes: np.ndarray, n_codes: int) -> np.ndarray:
+    """A position at which each code occurs, or -1."""
+    if n_codes <= 8:
+        found = np.array([(codes == code).argmax() for code in range(n_codes)])
+        return np.where(codes[found] == np.arange(n_codes), found, -1)
+    example = np.full(n_codes, -1, np.int32)
+    for start in range(0, len(codes), PIECE):
+        piece = codes[start : start + PIECE]
+        changes = np.flatnonzero(np.append(True, piece[1:] != piece[:-1]))
+        example[piece[changes]] = start + changes
+    return example
 
 
 def concatenate(batches: Sequence[Rows]) -> Rows:

@@ -20,6 +20,8 @@ _PLAIN_WORDS = {
     "list_type": "should be a list, in square brackets",
     "model_type": "should be a section of keys and values",
     "dict_type": "should be a section of keys and values",
+    "int_type": "should be a whole number, without quotes",
+    "float_type": "should be a number, without quotes",
     "string_type": "should be text, in quotes",
 }
 
@@ -54,10 +56,14 @@ def validate_settings(model: type[Model], values: Any, name: str) -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        # A mistyped key comes first, as it often explains a missing one.
-        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        lines = list(dict.fromkeys(_explain(model, values, problem) for problem in problems))
-        raise InputError(f"{name}: " + "\n  ".join(lines[:MAX_PROBLEMS_SHOWN])) from None
+        raise explained(error, model, values, name) from None
+
+
+def explained(error: ValidationError, model: type[BaseModel], values: Any, name: str) -> InputError:
+    # A mistyped key comes first, as it often explains a missing one.
+    problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    lines = dict.fromkeys(_explain(model, values, problem) for problem in problems[:MAX_PROBLEMS_SHOWN])
+    return InputError(f"{name}: " + "\n  ".join(lines))
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -21,6 +21,7 @@ from bhtpr.files.typed_tables import Frame, ParquetFile, Workbook
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 MAX_ROWS = 2**31 - 1
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
 def read_table(source: Any, columns: Sequence[str], optional: Sequence[str] = ()) -> Rows:
@@ -41,7 +42,8 @@ class Table:
         sheet: str | None = None,
     ) -> None:
         self._source: DelimitedFile | Workbook | ParquetFile | Frame
-        self.notation = Notation(decimal_mark, stated=True) if decimal_mark else PLAIN
+        # Among text, a workbook's true number 1.234 arrives as "1.234", so there a point never groups digits.
+        self.notation = Notation(decimal_mark, stated=decimal_mark == ".") if decimal_mark else PLAIN
         self.is_file = isinstance(source, str | os.PathLike)
         self.name = str(source) if self.is_file else "data frame (first row 0)"
         if not self.is_file:
@@ -76,6 +78,8 @@ class Table:
             for frame in frames:
                 frame = pl.DataFrame({column: frame[str(at)] for column, at in positions.items()})
                 self._check(frame, start)
+                if pl.Float32 in frame.dtypes:  # widened directly, 0.7 would fall just below a cut at 0.7
+                    frame = frame.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
                 numbers = np.arange(start, start + len(frame), dtype=np.int32)
                 start += len(frame)
                 if (blank := _blank_rows(frame)) is not None:
@@ -120,7 +124,7 @@ def _blank_rows(frame: pl.DataFrame) -> pl.Series | None:
     for cells in sorted(frame, key=lambda cells: not cells.dtype.is_numeric()):
         if cells.dtype.is_float():
             cells = cells.fill_nan(None)
-        elif cells.dtype in (pl.String, pl.Categorical):
+        elif cells.dtype.base_type() in _TEXT:
             cells = cells.cast(pl.String).str.strip_chars().replace("", None)
         blank &= cells.is_null()
         if not blank.any():
@@ -147,9 +151,7 @@ def write_table(table: pl.DataFrame | pl.LazyFrame | Iterable[pl.DataFrame], pat
             schema = frame.collect_schema()
             titles = pl.select(_guarded(pl.lit(pl.Series(schema.names())))).to_series()
             columns = [
-                (_guarded(pl.nth(at)) if dtype in (pl.String, pl.Categorical, pl.Enum) else pl.nth(at)).alias(
-                    title
-                )
+                (_guarded(pl.nth(at)) if dtype.base_type() in _TEXT else pl.nth(at)).alias(title)
                 for at, (dtype, title) in enumerate(zip(schema.dtypes(), titles, strict=True))
             ]
             frame.select(columns).sink_csv(

@@ -1,5 +1,6 @@
 """Tables whose cells already have types: Excel workbooks, Parquet files, and pandas or Polars frames."""
 
+import logging
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ class Workbook:
     def __init__(self, path: Path, wanted: Collection[str], sheet: str | None) -> None:
         import fastexcel
 
+        logging.getLogger("fastexcel.types.dtype").setLevel(logging.ERROR)  # it warns of every empty column
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:

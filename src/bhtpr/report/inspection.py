@@ -69,7 +69,7 @@ def cautions(found: Inspection) -> list[str]:
         )
     if study.reward.column and found.missing_outcomes:
         lines.append(
-            f"The outcome is missing for {found.missing_outcomes:,} of {counted(found.decisions, 'decision')}. "
+            f"The outcome is missing for {found.missing_outcomes:,} of {found.decisions:,} decisions. "
             "Missing outcomes are left out, not taken as zero."
         )
     if found.participants < FEW_PARTICIPANTS:

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from bhtpr.study.observations import distinct
+from bhtpr.files.rows import PIECE
 from bhtpr.study.records import Records
-
-PIECE = 2**18
 
 
 @dataclass(frozen=True)
@@ -95,4 +94,4 @@ class Coverage:
 
 def _participants_by_state(participant: np.ndarray, state: np.ndarray, n_states: int) -> np.ndarray:
     visits = (participant - participant[:1]).astype(np.int64) * n_states + state
-    return np.bincount(distinct(visits) % n_states, minlength=n_states)
+    return np.bincount(pl.Series(visits).unique().to_numpy() % n_states, minlength=n_states)

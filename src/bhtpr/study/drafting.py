@@ -1,22 +1,25 @@
 """`init`: a first study file for a table. Every guess is marked for the user to check."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bhtpr.errors import InputError
-from bhtpr.files.cells import meaning, printable, quoted
+from bhtpr.files.cells import printable, quoted
+from bhtpr.files.settings import validate_settings
 from bhtpr.files.tables import Table
 from bhtpr.study import guessing
 from bhtpr.study.profiling import MAX_LEVELS, Profile, profile_table
 from bhtpr.study.reading import read_records
+from bhtpr.study.sections import TableFormat
 from bhtpr.study.spec import VERSION, Study
 
 MAX_STATES_DRAFTED, ROWS_PER_STATE, MAX_SUGGESTIONS = 12, 80, 10
-_NO_TREATMENT = ("no", "none", "control", "ctrl", "nothing", "placebo", "usual", "off", "not")
+_NO_TREATMENT = re.compile(r"(no|not|none|nothing|control|ctrl|placebo|usual|off)(\b|_)", re.IGNORECASE)
 
 
 def draft_study(
@@ -28,11 +31,13 @@ def draft_study(
     reward: str | None = None,
     state: Sequence[str] | str | None = None,
     sheet: str | None = None,
+    decimal_mark: str | None = None,
 ) -> str:
     """The text of a study file for a file or a frame. Columns that are not named are guessed."""
     time, state = ([names] if isinstance(names, str) else list(names or ()) for names in (time, state))
     named = [name for name in (participant, *time, action, reward, *state) if name]
-    table = Table(data, named, sheet=sheet)
+    settings = validate_settings(TableFormat, {"sheet": sheet, "decimal_mark": decimal_mark}, "init")
+    table = Table(data, named, **settings.model_dump())
     profiles = {profile.name: profile for profile in profile_table(table)}
     chosen = {name: profiles[table.header[table.position(name)]] for name in named}
     spare = {name: each for name, each in profiles.items() if name not in {c.name for c in chosen.values()}}
@@ -71,7 +76,7 @@ def draft_study(
         f"time = {_toml([each.name for each in clock] if len(clock) > 1 else clock[0].name)}",
         *(f"{role} = {_toml(each.name)}" if each else f'# {role} = "..."' for role, each in roles.items()),
         *_time_rules(clock),
-        *(["", "[table]", f"sheet = {_toml(sheet)}"] if sheet else []),
+        *_table_format(settings, profiles.values()),
         "",
         "# A state combines these. Use only what is known before the decision, and keep states few.",
         *(line for each in variables for line in _variable(table, each)),
@@ -112,18 +117,23 @@ def _actions(table: Table, column: Profile | None) -> list[str]:
         raise InputError(
             f"{table.name}: {quoted(column.name)} needs 1 to {MAX_LEVELS} values to be the action."
         )
-    is_treatment = {
-        level: str(meaning(level)).replace("_", " ").split()[0] not in _NO_TREATMENT
-        for level in column.levels
-    }
-    return [
-        f'actions = {_toml(sorted(column.levels, key=is_treatment.__getitem__))}  # the first is "no treatment"'
-    ]
+    actions = sorted(column.levels, key=lambda level: not _NO_TREATMENT.match(str(level)))
+    return [f'actions = {_toml(actions)}  # the first is "no treatment"']
 
 
 def _horizon(people: Profile, episode: Profile | None) -> int:
     series = people.codes * (episode.distinct + 1) + episode.codes if episode else people.codes
-    return int(np.median(np.unique(series, return_counts=True)[1]))
+    return int(np.median(np.unique(series[people.codes >= 0], return_counts=True)[1]))
+
+
+def _table_format(settings: TableFormat, columns: Iterable[Profile]) -> list[str]:
+    lines = [f"{key} = {_toml(value)}" for key, value in settings if value]
+    if doubtful := [quoted(column.name) for column in columns if column.has_doubtful_marks]:
+        lines += [
+            f"# To do: numbers such as 1,234 leave the decimal mark in doubt in {', '.join(doubtful)}.",
+            '# These columns were passed over. Draft again with --decimal-mark "," or ".".',
+        ]
+    return ["", "[table]", *lines] if lines else []
 
 
 def _time_rules(clock: Sequence[Profile]) -> list[str]:

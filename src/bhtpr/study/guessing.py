@@ -109,6 +109,7 @@ def state_candidates(columns: Sequence[Profile], people: Profile) -> list[Profil
         and (each.levels or each.numbers is not None)
         and not each.words & (_IDS | _LATER | _BOOKKEEPING | _CHANCES)
         and np.mean(each.codes >= 0) > 0.5
+        and not any("@" in str(level) for level in each.levels or ())
         and not _identifies(each, people)
         and not _counts_up(each, people)
     ]

@@ -3,15 +3,16 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bhtpr.study.coverage import Coverage
-from bhtpr.study.observations import Observations
-from bhtpr.study.policy import ImpliedPolicy, implied_policy
 from bhtpr.study.reading import read_records
 from bhtpr.study.spec import Study
+
+if TYPE_CHECKING:
+    from bhtpr.study.policy import ImpliedPolicy
 
 CLEAR, LEANING = 0.95, 0.8
 
@@ -19,7 +20,7 @@ CLEAR, LEANING = 0.95, 0.8
 @dataclass(frozen=True)
 class Inspection(Coverage):
     study: Study
-    policy: ImpliedPolicy | None  # None without two actions and a reward
+    policy: "ImpliedPolicy | None"  # None if not asked for, or without two actions and a reward
 
     def best_action(self, state: int) -> int | None:
         """None unless two actions were tried in this state."""
@@ -49,7 +50,7 @@ class Inspection(Coverage):
         }
 
     def _describe(self, state: int) -> dict[str, Any]:
-        return {
+        described = {
             "state": state,
             "name": self.study.state_name(state),
             "participants": int(self.participants_by_state[state]),
@@ -58,19 +59,28 @@ class Inspection(Coverage):
             "mean_outcomes": [
                 None if math.isnan(mean) else mean for mean in self.mean_outcomes[state].tolist()
             ],
-            "best_action": self.best_action(state),
-            "certainty": self.certainty(state),
-            "probabilities": self.policy.probabilities[state].tolist() if self.policy else None,
         }
+        if self.policy:
+            described["best_action"], described["certainty"] = self.best_action(state), self.certainty(state)
+            described["probabilities"] = self.policy.probabilities[state].tolist()
+        return described
 
 
-def inspect(study: Study | str | Path, data: Any, *, previous: bool = False) -> Inspection:
-    """Read a file or a pandas or Polars frame. With `previous`, the codes under [previous] come first."""
+def inspect(
+    study: Study | str | Path, data: Any, *, previous: bool = False, policy: bool = True
+) -> Inspection:
+    """Read a file or a pandas or Polars frame. With `previous`, the codes under [previous] come first.
+
+    Without `policy` the rows are only counted, which needs no compiled code.
+    """
     study = Study.of(study)
     records = read_records(study, data, previous=previous)
-    coverage, policy = Coverage.of(records), None
-    if study.n_actions > 1 and coverage.outcome_counts.any():
+    coverage, implied = Coverage.of(records), None
+    if policy and study.n_actions > 1 and coverage.outcome_counts.any():
+        from bhtpr.study.observations import Observations
+        from bhtpr.study.policy import implied_policy
+
         observations = Observations.from_records(study, records)
         del records
-        policy = implied_policy(study, observations)
-    return Inspection(**vars(coverage), study=study, policy=policy)
+        implied = implied_policy(study, observations)
+    return Inspection(**vars(coverage), study=study, policy=implied)

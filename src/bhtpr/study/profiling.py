@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from bhtpr.errors import InputError
-from bhtpr.files.cells import MISSING_TEXT, meaning
+from bhtpr.files.cells import MISSING_TEXT, has_doubtful_mark, meaning
 from bhtpr.files.headers import matches
 from bhtpr.files.rows import Rows, concatenate, factorize
 from bhtpr.files.tables import Table
@@ -30,6 +30,7 @@ class Profile:
     levels: tuple[Any, ...] | None  # if there are few
     numbers: np.ndarray | None  # NaN where missing; None for text
     is_date: bool
+    has_doubtful_marks: bool
     markers: tuple[Any, ...]  # values that look like codes for "missing"
 
     @property
@@ -56,27 +57,28 @@ def _profile(rows: Rows, name: str) -> Profile:
     values = set(meanings.values()) - MISSING_TEXT
     markers = _markers(values)
     values -= set(markers)
-    numbers = [value for value in values if isinstance(value, float)]
-    is_numeric = len(numbers) > 0.9 * len(values)
     order = {
         value: index for index, value in enumerate(sorted(values, key=lambda v: (isinstance(v, str), v)))
     }
     index = np.full(max(cells) + 1, -1)
     index[list(meanings)] = [order.get(value, -1) for value in meanings.values()]
     as_numbers = np.array([value if isinstance(value, float) else np.nan for value in order] + [np.nan])
+    codes = index[codes]
+    is_numeric = np.count_nonzero(~np.isnan(as_numbers[codes])) > 0.9 * np.count_nonzero(codes >= 0)
     examples = {value: cells[code] for code, value in meanings.items()}
     is_date = not is_numeric and any(looks_like_date(str(examples[value])) for value in list(order)[:1])
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     return Profile(
         name=name,
         words=frozenset(word.lower() for word in words),
-        codes=index[codes],
+        codes=codes,
         distinct=len(order),
         levels=tuple(_as_written(value, examples[value]) for value in order)
         if len(order) <= MAX_LEVELS
         else None,
-        numbers=as_numbers[index[codes]] if is_numeric else None,
+        numbers=as_numbers[codes] if is_numeric else None,
         is_date=is_date or rows.frame[name].dtype in (pl.Date, pl.Datetime),
+        has_doubtful_marks=sum(map(has_doubtful_mark, values)) > 0.2 * len(values),
         markers=tuple(_as_written(marker, marker) for marker in markers),
     )
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from bhtpr.errors import InputError
 from bhtpr.files.cells import meaning, quoted
-from bhtpr.files.rows import Rows, concatenate
+from bhtpr.files.rows import concatenate
 from bhtpr.files.tables import Table
 from bhtpr.study.encoding import encode, label_columns
 from bhtpr.study.layout import (
@@ -39,8 +39,7 @@ def read_records(
     """Read a file or a frame. With `previous`, the names and codes under [previous] are tried first."""
     notes: list[str] = []
     table, layout = _open(study, source, previous, notes)
-    arrays, times = _load(table, layout, controls, notes)
-    rows = len(times.known)
+    arrays, times, rows = _load(table, layout, controls, notes)
     if not rows and table.is_file and layout.kind != "export":
         raise InputError(f"{table.name} has column names but no rows. Export it again with its data.")
     placed = times.known & (arrays.get("series", arrays["participant"]) != MISSING)
@@ -74,7 +73,7 @@ def _open(study: Study, source: Any, previous: bool, notes: list[str]) -> tuple[
     table = Table(source, wanted, **layouts[0].table.model_dump())
     export = export_layout(study, table.has)
     if table.has(EXPORT_MARK) or all(map(table.has, [*EXPORT_COLUMNS, *export.columns])):
-        return Table(source, wanted) if table.is_file and table.notation.stated else table, export
+        return Table(source, wanted) if layouts[0].table.decimal_mark else table, export
     layout = min(layouts, key=lambda layout: sum(not table.has(column) for column in layout.columns))
     if layout.table != layouts[0].table:
         table = Table(source, wanted, **layout.table.model_dump())
@@ -83,17 +82,25 @@ def _open(study: Study, source: Any, previous: bool, notes: list[str]) -> tuple[
             "under [previous]" if layout.kind == "previous" else "of this study, not those under [previous]"
         )
         notes.append(f"The table was read with the column names and codes {names}.")
-    if table.notation.decimal_mark == "," and not table.notation.stated:
+    if table.notation.decimal_mark == "," and not layout.table.decimal_mark:
         notes.append("Commas in numbers were read as decimal marks, as some of them can be nothing else.")
     return table, layout
 
 
-def _load(table: Table, layout: Layout, controls: Sequence[str], notes: list[str]) -> tuple[Arrays, Times]:
+def _load(
+    table: Table, layout: Layout, controls: Sequence[str], notes: list[str]
+) -> tuple[Arrays, Times, int]:
     """Encode the values batch by batch. Only the columns that order the rows are ever held whole."""
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
-    batches = []
+    batches, count = [], 0
     version = [EXPORT_MARK] if table.has(EXPORT_MARK) else []
     for rows in table.batches([*layout.columns, *controls, *version], label_columns(layout)):
+        count += len(rows)
+        if any(rows.frame[key].has_nulls() for key in layout.keys):
+            # Totals, units and footnotes have no participant or no time, and their other cells mean nothing.
+            rows = rows.only(
+                np.all([rows.frame[key].is_not_null().to_numpy() for key in layout.keys], axis=0)
+            )
         if version:
             readable = ~(rows.numbers(EXPORT_MARK) > EXPORT_VERSION)
             rows.require(readable, EXPORT_MARK, "is a newer export format. Upgrade bhtpr.")
@@ -107,7 +114,7 @@ def _load(table: Table, layout: Layout, controls: Sequence[str], notes: list[str
     arrays["participant"] = number_participants(keys, layout.participant, layout.kind == "export", notes)
     if layout.episode:
         arrays["series"] = number_series(keys, layout.episode, arrays["participant"])
-    return arrays, read_times(keys, layout, notes)
+    return arrays, read_times(keys, layout, notes), count
 
 
 def _compact(cells: pl.Series) -> pl.Series:
@@ -138,12 +145,8 @@ def _check_duplicates(table: Table, layout: Layout, originals: np.ndarray, repea
     """Read these rows again, as two different measurements may have been encoded as one state."""
     wanted = np.zeros(int(repeats.max()) + 2, bool)
     wanted[originals] = wanted[repeats] = True
-
-    def among(batch: Rows) -> Rows:
-        kept = wanted.take(batch.positions, mode="clip")
-        return replace(batch, frame=batch.frame.filter(kept), positions=batch.positions[kept])
-
-    rows = concatenate([among(batch) for batch in table.batches(layout.columns, label_columns(layout))])
+    batches = table.batches(layout.columns, label_columns(layout))
+    rows = concatenate([batch.only(wanted.take(batch.positions, mode="clip")) for batch in batches])
     first, second = np.searchsorted(rows.positions, originals), np.searchsorted(rows.positions, repeats)
     for column in layout.columns[len(layout.keys) :]:
         cells = rows.frame[column]
