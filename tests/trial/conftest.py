@@ -1,16 +1,14 @@
 import os
 import shutil
-import uuid
 from contextlib import ExitStack, closing
 
-import psycopg
 import pytest
-from sqlalchemy import make_url, text
+from sqlalchemy import text
 
 from bhtpr import Study, Trial
 from bhtpr.trial.store.locating import locate
 from tests.trial.cohort import make_study, previous_table
-from tests.trial.server import Server
+from tests.trial.server import Server, empty_database
 
 
 @pytest.fixture
@@ -18,11 +16,8 @@ def postgresql():
     """The URL of a new, empty database."""
     if not (server := os.environ.get("BHTPR_TEST_POSTGRES")):
         pytest.skip("BHTPR_TEST_POSTGRES names no PostgreSQL server; .ci/run starts one")
-    name = f"bhtpr_test_{uuid.uuid4().hex}"
-    with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-        yield make_url(server).set(database=name).render_as_string(hide_password=False)
-        connection.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+    with empty_database(server) as url:
+        yield url
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -6,9 +6,12 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+import uuid
+from contextlib import contextmanager, suppress
 
 import httpx
+import psycopg
+from sqlalchemy import make_url
 
 KEY, MONITOR_KEY = "key-for-the-app", "key-for-watching"
 
@@ -26,11 +29,23 @@ def wait_until(condition, seconds=300):
         time.sleep(0.02)
 
 
+@contextmanager
+def empty_database(server):
+    """The URL of a new database on a PostgreSQL server."""
+    name = f"bhtpr_test_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        try:
+            yield make_url(server).set(database=name).render_as_string(hide_password=False)
+        finally:
+            connection.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+
+
 class Server:
-    def __init__(self, db, log, *arguments, prefix=(), wait=True):
-        self.port, self.log, self._wait = free_port(), log, wait
+    def __init__(self, db, log, *arguments, command=(sys.executable, "-m", "bhtpr", "serve")):
+        self.port, self.log = free_port(), log
         self.url = f"http://127.0.0.1:{self.port}"
-        line = [*prefix, sys.executable, "-m", "bhtpr", "serve", "--port", str(self.port), *arguments]
+        line = [*command, "--port", str(self.port), *arguments]
         env = os.environ | {"BHTPR_DB": str(db), "BHTPR_API_KEY": KEY, "BHTPR_MONITOR_KEY": MONITOR_KEY}
         with log.open("a") as file:
             self.process = subprocess.Popen(line, env=env, stdout=file, stderr=file, start_new_session=True)
@@ -38,7 +53,7 @@ class Server:
 
     def client(self, key=None):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        return httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False, verify=False)
+        return httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
 
     def is_up(self):
         assert self.process.poll() is None, self.log.read_text()
@@ -57,7 +72,7 @@ class Server:
 
     def __enter__(self):
         try:
-            wait_until(lambda: not self._wait or self.is_up())
+            wait_until(self.is_up)
         except BaseException:
             self.kill()
             raise

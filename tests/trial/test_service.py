@@ -1,12 +1,13 @@
+import asyncio
 import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import numpy as np
 import polars as pl
 import pytest
-from fastapi.testclient import TestClient
 from playwright.sync_api import sync_playwright
 
 from bhtpr import Study, Trial
@@ -208,8 +209,17 @@ def test_a_cohort_over_http_overturns_a_wrong_study_then_exports_and_replays(new
 def test_an_unexpected_fault_is_logged_without_its_message(new_trial, monkeypatch, caplog):
     trial = new_trial(make_study())
     monkeypatch.setattr(trial._protocol, "rule", lambda situation: {}[situation.participant])
-    with TestClient(create_app(trial, Keys(KEY)), headers={"Authorization": f"Bearer {KEY}"}) as client:
-        reply = client.post("/v1/decisions", content=decision())
-        assert (reply.status_code, client.get("/health").status_code) == (500, 503)
+    app = create_app(trial, Keys(KEY))
+
+    async def statuses():
+        options = {"base_url": "http://trial", "headers": {"Authorization": f"Bearer {KEY}"}}
+        async with (
+            app.router.lifespan_context(app),
+            httpx.AsyncClient(transport=httpx.ASGITransport(app), **options) as client,
+        ):
+            return await client.post("/v1/decisions", content=decision()), await client.get("/health")
+
+    reply, health = asyncio.run(statuses())
+    assert (reply.status_code, health.status_code) == (500, 503)
     assert "KeyError at" in caplog.text
     assert SECRET not in caplog.text + reply.text

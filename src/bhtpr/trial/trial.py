@@ -109,7 +109,8 @@ class Trial:
 
     def answer(self, requests: Sequence[DecisionRequest | OutcomeRequest]) -> list[Any]:
         """Log many requests in one commit. Each gets its answer, or the error that refuses it."""
-        self.start_schedule()
+        if self._unstarted.acquire(blocking=False):
+            self._start()
         return self._ledger.answer(requests)
 
     def _answer_one(self, request: DecisionRequest | OutcomeRequest) -> Any:
@@ -118,9 +119,10 @@ class Trial:
             raise answer
         return answer
 
-    def start_schedule(self) -> None:
-        """Start the background updates without waiting for a decision."""
-        if self._schedule_wanted and self._unstarted.acquire(blocking=False):
+    def _start(self) -> None:
+        # The kernel's first call loads it, which must not happen under the write lock.
+        self._protocol.policy.decide(self._protocol.policy.fallback, True, 0, (), 0.0)
+        if self._schedule_wanted:
             thread = threading.Thread(target=self._updater.keep_schedule, args=[self._stop], daemon=True)
             thread.start()
             self._threads.append(thread)

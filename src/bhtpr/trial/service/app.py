@@ -50,7 +50,8 @@ def create_app(trial: Trial, keys: Keys) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with trial, commits:
-            trial.start_schedule()
+            # Starts the schedule and loads the kernel, so that the first decision waits for neither.
+            trial.answer([])
             yield
 
     app = FastAPI(
@@ -119,7 +120,10 @@ def _add_monitoring(app: FastAPI, trial: Trial) -> None:
         async with turn:
             return await run_in_threadpool(trial.status)
 
-    @app.get("/report", response_class=HTMLResponse, **_documented())
+    page = _documented()
+    page["responses"][200] = {"content": {"text/html": {}}}
+
+    @app.get("/report", response_class=Response, **page)
     async def report() -> HTMLResponse:
         """The monitoring page. A browser asks for a password: give it the monitoring key."""
         async with turn:
