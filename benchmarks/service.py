@@ -153,7 +153,7 @@ def beside(server: Server, folder: Path, arguments: list[str]) -> None:
     assert command.returncode == 0
     print(
         f"trial {' '.join(arguments[:-2])}: {time.perf_counter() - started:.1f} s, {max(peaks):.0f} MB; "
-        f"decisions meanwhile: median {1000 * median(latencies):.2f} ms, longest {1000 * max(latencies):.0f} ms"
+        f"meanwhile: median {1000 * median(latencies):.2f} ms, longest {1000 * max(latencies):.0f} ms"
     )
 
 

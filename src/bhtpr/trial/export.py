@@ -52,7 +52,7 @@ def export(study: Study, connection: Connection, path: Path) -> None:
         scans = [pl.scan_parquet(part, glob=False) for part in parts]
         empty = pl.concat([scan.clear() for scan in scans], how="diagonal_relaxed").collect()
         empty = empty.cast({pl.Null: pl.String})
-        write_table((pl.concat([empty.lazy(), scan], how="diagonal_relaxed") for scan in scans), finished)
+        write_table(pl.concat([empty.lazy(), *scans], how="diagonal_relaxed"), finished)
         finished.chmod(0o600)
         finished.replace(path)
 

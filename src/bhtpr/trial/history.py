@@ -14,15 +14,15 @@ from bhtpr.trial.store.tables import Event
 
 DECISIONS = pl.Schema(
     {
-        "entry": pl.Int64,
-        "participant": pl.Int64,
-        "time": pl.Int64,
+        "entry": pl.Int64(),
+        "participant": pl.Int64(),
+        "time": pl.Int64(),
         "episode": pl.Categorical(),
-        "state": pl.Int32,
-        "available": pl.Int8,
+        "state": pl.Int32(),
+        "available": pl.Int8(),
         "reason": pl.Enum([reason.value for reason in Reason]),
-        "action": pl.Int8,
-        "logged_at": pl.Float64,
+        "action": pl.Int8(),
+        "logged_at": pl.Float64(),
     }
 )
 OUTCOMES = pl.Schema({"entry": pl.Int64, "decision": pl.Int64, "reward": pl.Float64})
@@ -37,8 +37,10 @@ class History(NamedTuple):
     through: int = 0
 
     def until(self, through: int) -> "History":
-        frames = (frame.head(frame["entry"].search_sorted(through, "right")) for frame in self[:2])
-        return History(*frames, through)
+        decisions, outcomes = (
+            frame.head(frame["entry"].search_sorted(through, "right")) for frame in self[:2]
+        )
+        return History(decisions, outcomes, through)
 
     def rewards(self) -> pl.Series:
         """Each decision's latest outcome, or null."""

@@ -23,7 +23,7 @@ from bhtpr.trial.store.database import batches
 from bhtpr.trial.store.tables import Event, decisions, participants, policies
 
 # Another processor may round a policy's last digits differently. Decisions are compared exactly.
-POLICY_TOLERANCE = 1e-9
+TOLERANCE = 1e-9
 
 
 @dataclass
@@ -125,7 +125,9 @@ class Replayer:
         else:
             again = learn(self._protocol, self._history.until(row.through), *last)
         for name, ours, theirs in zip(Snapshot._fields, again, stored, strict=True):
-            if ours.shape != theirs.shape or not np.allclose(ours, theirs, *[POLICY_TOLERANCE] * 2, True):
+            if ours.shape != theirs.shape or not np.allclose(
+                ours, theirs, TOLERANCE, TOLERANCE, equal_nan=True
+            ):
                 yield f"Policy {number} (made by bhtpr {row.version}) differs in its {name}."
         self._result.policies += 1
 

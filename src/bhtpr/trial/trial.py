@@ -10,7 +10,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import insert, select
+from sqlalchemy import Table, insert, select
 
 from bhtpr import __version__
 from bhtpr.errors import InputError
@@ -72,7 +72,7 @@ class Trial:
             {"entry": 1, "kind": tables.Event.POLICY.value, "subject": 0},
         )
         made = now | {"version": __version__}
-        rows = {
+        rows: dict[Table, dict[str, Any]] = {
             tables.trial: made | {"study": study.to_json(), "previous": pack(observed), "seed": seed},
             tables.policies: made | {"number": 0, "through": 0, "arrays": pack(first)},
             tables.events: now | event,

@@ -1,13 +1,15 @@
 """The routes. Participant ids travel only in bodies, never in addresses."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
 from bhtpr import __version__
@@ -21,7 +23,7 @@ PROBLEMS = {
     401: "No valid key was sent.",
     403: "The monitoring key cannot write.",
     404: "There is no such participant or decision.",
-    409: "This participant and time have a decision for a different request.",
+    409: "The log holds something that this request contradicts.",
     410: "The participant was erased.",
     413: "The body is too large.",
     422: "A field cannot be used.",
@@ -63,23 +65,40 @@ def create_app(trial: Trial, keys: Keys) -> FastAPI:
     )
     app.add_middleware(Guard, keys=keys)
 
-    async def logged(request: DecisionRequest | OutcomeRequest) -> Response:
-        return Response((await commits.submit(request)).model_dump_json(), media_type="application/json")
-
-    @app.post("/v1/decisions", response_model=TrialDecision, **_documented(409, 410, body=DecisionRequest))
-    async def decide(request: Request) -> Response:
-        """Decide, once for each participant and time. The decision is on disk before it is answered."""
-        return await logged(DecisionRequest.from_json(await body_of(request)))
-
-    @app.post("/v1/outcomes", response_model=Receipt, **_documented(404, 410, body=OutcomeRequest))
-    async def record_outcome(request: Request) -> Response:
-        """Log a decision's outcome, however late. A different value corrects the one before."""
-        return await logged(OutcomeRequest.from_json(await body_of(request)))
-
+    _add_logging(app, commits)
     _add_controls(app, trial)
     _add_monitoring(app, trial)
     app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     return app
+
+
+class _DirectRoute(APIRoute):
+    """A route whose endpoint takes the raw request, sparing it FastAPI's search for arguments."""
+
+    def get_route_handler(self) -> Callable[..., Any]:
+        return self.endpoint
+
+
+def _add_logging(app: FastAPI, commits: GroupCommit) -> None:
+    async def logged(request: DecisionRequest | OutcomeRequest) -> Response:
+        return Response((await commits.submit(request)).model_dump_json(), media_type="application/json")
+
+    async def decide(request: Request) -> Response:
+        """Decide, once for each participant and time. The decision is on disk before it is answered."""
+        return await logged(DecisionRequest.from_json(await body_of(request)))
+
+    async def record_outcome(request: Request) -> Response:
+        """Log a decision's outcome, however late. A different value corrects the one before."""
+        return await logged(OutcomeRequest.from_json(await body_of(request)))
+
+    add = partial(app.router.add_api_route, methods=["POST"], route_class_override=_DirectRoute)
+    add("/v1/decisions", decide, response_model=TrialDecision, **_documented(409, 410, body=DecisionRequest))
+    add(
+        "/v1/outcomes",
+        record_outcome,
+        response_model=Receipt,
+        **_documented(404, 409, 410, body=OutcomeRequest),
+    )
 
 
 def _add_controls(app: FastAPI, trial: Trial) -> None:
