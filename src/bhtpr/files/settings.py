@@ -121,11 +121,14 @@ def _advice(model: type[BaseModel], location: Sequence[str | int]) -> str:
         fields = [section.model_fields[part] for section in sections if part in section.model_fields]
         sections = [inner for field in fields for inner in _models_in(field.annotation)] or sections
     known = sorted({name for section in sections for name in section.model_fields} - {word})
+    # A near miss of a key here is likelier than a key that was meant for another section.
+    if get_close_matches(word, known, cutoff=0.8):
+        return did_you_mean(word, known)
     if parents and word in model.model_fields:
         return " Move it to the top of the file, above the first [section]."
     for name, field in model.model_fields.items():
         if name not in parents and any(word in inner.model_fields for inner in _models_in(field.annotation)):
-            return did_you_mean(word, known) or f" It belongs under [{name}]."
+            return f" It belongs under [{name}]."
     return did_you_mean(word, known) or f" The keys here are: {', '.join(known)}."
 
 

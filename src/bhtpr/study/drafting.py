@@ -40,7 +40,8 @@ def draft_study(
     table = Table(data, named, **settings.model_dump())
     profiles = {profile.name: profile for profile in profile_table(table)}
     chosen = {name: profiles[table.header[table.position(name)]] for name in named}
-    spare = {name: each for name, each in profiles.items() if name not in {c.name for c in chosen.values()}}
+    assigned = {chosen[name].name for name in (participant, *time, action, reward) if name}
+    spare = {name: each for name, each in profiles.items() if name not in assigned}
 
     def take(name: str | None, guess: Any) -> Profile | None:
         profile = chosen[name] if name else guess(list(spare.values()))

@@ -1,0 +1,75 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from bhtpr import InputError, Study, inspect
+from bhtpr.study import draft_study
+
+
+@pytest.fixture
+def trial():
+    rng, row = np.random.default_rng(0), np.arange(1200)
+    return pl.DataFrame(
+        {
+            "Subject ID": [f"p{n // 400}@example.org" for n in row],
+            "contact": [f"carer of p{n // 400}" for n in row],
+            "study.day": row % 400 // 2,
+            "slot": row % 2 + 1,
+            "is.avail": rng.random(1200) < 0.8,
+            "treatment": rng.choice(["a tip", "no message"], 1200),
+            'place "now"': rng.choice(["home", "work"], 1200),
+            "temperature": rng.choice([*map(str, range(30)), "-1024", "unknown"], 1200),
+            "steps_post": rng.integers(0, 900, 1200),
+        }
+    )
+
+
+def test_a_draft_loads_and_reads_its_table(trial):
+    text = draft_study(trial)
+    study = Study.from_text(text)
+    assert study.columns.model_dump(exclude_none=True) == {
+        "participant": "Subject ID",
+        "time": ("study.day", "slot"),
+        "action": "treatment",
+        "available": "is.avail",
+    }
+    assert (study.actions, study.reward.column, study.horizon) == (("no message", "a tip"), "steps_post", 400)
+    assert study.context_columns == ("slot", 'place "now"', "temperature")
+    assert study.state[2].missing == (-1024, "unknown")
+    assert inspect(study, trial, policy=False).transition_counts.min() > 10
+    assert "example.org" not in text
+    assert "carer" not in text
+
+
+def test_named_columns_win_and_unknown_ones_are_asked_for(trial):
+    trial = trial.rename({"Subject ID": "who"})
+    with pytest.raises(InputError, match="--participant"):
+        draft_study(trial)
+    study = Study.from_text(draft_study(trial, participant="WHO", reward="temperature", state="slot"))
+    assert (study.reward.column, study.context_columns, study.missing) == (
+        "temperature",
+        ("slot",),
+        (-1024, "unknown"),
+    )
+
+
+def test_doubts_are_written_into_the_draft(tmp_path):
+    lines = [f"p,0{day}/02/2025,{day},123" for day in range(1, 10)]
+    (tmp_path / "t.csv").write_text(
+        "\n".join(["user;date;steps", *(line.replace(",", ";", 2) for line in lines)])
+    )
+    text = draft_study(tmp_path / "t.csv")
+    assert "--decimal-mark" in text
+    assert "day first or month first" in text
+    assert Study.from_text(draft_study(tmp_path / "t.csv", decimal_mark=",")).reward.column == "steps"
+
+
+@pytest.mark.parametrize("folder", ["oralytics_pilot", "mimic_heartsteps", "robas2"])
+def test_drafts_of_outside_studies_name_the_right_columns(shared_data, folder):
+    written = Study.load(shared_data / folder / "study.toml")
+    drafted = Study.from_text(draft_study(next((shared_data / folder).glob("*.csv"))))
+    assert (drafted.columns, drafted.actions, drafted.reward) == (
+        written.columns,
+        written.actions,
+        written.reward,
+    )
