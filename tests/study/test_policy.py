@@ -126,6 +126,20 @@ def test_an_outcome_at_the_end_credits_the_actions_that_led_to_it():
     assert abs(implied.advantage[1, 1]) < 0.15 < implied.advantage[0, 1]
 
 
+def test_values_with_endings_are_exact():
+    rng, study = (
+        np.random.default_rng(0),
+        make_study(3, reward='column = "y"\nat = "episode_end"', horizon=50),
+    )
+    transitions, outcomes = rng.dirichlet([8, 4, 6, 0.7], (3, 2)), rng.normal(size=(3, 2))
+    counts = np.round(20_000 * transitions).astype(int).ravel()
+    state, action, next_state = np.indices(transitions.shape).reshape(3, -1).repeat(counts, axis=1)
+    rows = Observations(np.arange(len(state)), state, action, next_state, outcomes[state, action])
+    rewards = transitions[..., 3] * (outcomes - rows.outcome[next_state == 3].mean())
+    exact = exact_advantage(transitions[..., :3], rewards, 0.2, 1, 0.98)
+    np.testing.assert_allclose(implied_policy(study, rows).advantage[:, 1], exact, atol=5e-4)
+
+
 def test_stated_doubt_matches_the_spread_between_studies():
     study = make_study()
     found = [implied_policy(study, collect([[0, 0], [1, 1]], LEADS_ON, seed=seed)) for seed in range(150)]
@@ -152,6 +166,8 @@ def test_the_largest_state_space_fits():
     rows = Observations(np.arange(20_000) // 50, state, state % 2, next_state, rng.normal(size=20_000))
     probabilities = StudyPolicy(study, rows).update(rows).probabilities
     np.testing.assert_allclose(np.delete(probabilities, state, axis=0), 0.5)
+    with pytest.raises(InputError, match="at most 2,500,000"):
+        StudyPolicy(make_study(100_000, 26), None)
 
 
 @pytest.mark.parametrize(

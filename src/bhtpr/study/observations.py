@@ -59,7 +59,7 @@ class Observations(NamedTuple):
             "action": (UNAVAILABLE, study.n_actions - 1),
             "next_state": (UNKNOWN, study.n_states - 1 + paid_at_end),
         }
-        outcome = np.require(self.outcome, np.float64, "CW")
+        outcome = np.require(self.outcome, np.float64, ["C", "W"])
         columns = []
         for name, (low, high) in ranges.items():
             column = np.asarray(getattr(self, name))
@@ -70,7 +70,7 @@ class Observations(NamedTuple):
                 raise InputError(
                     f"`{name}` is {column[row]} at index {row}. It must be from {low} to {high}."
                 )
-            columns.append(np.require(column, np.int32, "CW"))
+            columns.append(np.require(column, np.int32, ["C", "W"]))
         if (np.abs(outcome) > LARGEST_OUTCOME).any():
             raise InputError(f"An outcome is beyond ±{LARGEST_OUTCOME:g}. Correct it, or mark it as missing.")
         if paid_at_end:

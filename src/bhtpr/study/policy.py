@@ -20,6 +20,7 @@ METHODS: tuple[MethodName, ...] = get_args(MethodName)
 REASONS = {cohort.RANDOMIZED: None, cohort.NOT_AVAILABLE: "unavailable", cohort.AT_CAP: "dose cap"}
 DEFAULT_HORIZON, LONGEST_HORIZON = 100, 10_000
 WHOLE_TRIAL = 2**62
+MAX_PAIRS = 2_500_000
 
 
 class Snapshot(NamedTuple):
@@ -47,6 +48,10 @@ class ImpliedPolicy(NamedTuple):
 def rules_of(study: Study, method: MethodName) -> cohort.Rules:
     if method not in METHODS:
         raise InputError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
+    if (pairs := study.n_states * study.n_actions) > MAX_PAIRS:
+        raise InputError(
+            f"States times actions is {pairs:,}, and a policy holds at most {MAX_PAIRS:,}. Use fewer."
+        )
     protocol = study.policy
     floors, ceilings = protocol.limits(study.n_actions)
     caps = [(cap.doses, cap.within or WHOLE_TRIAL) for cap in protocol.cap]
@@ -116,7 +121,8 @@ class StudyPolicy:
         if self.rules.method == cohort.BHTPR:
             if last is not None:
                 log_odds[:] = last.log_odds
-            rows = Observations(*(c[observed.moved & (True if fresh is None else fresh)] for c in observed))
+            chosen = np.flatnonzero(observed.moved if fresh is None else observed.moved & fresh)
+            rows = Observations(*(column[chosen] for column in observed))
             people = np.unique(rows.participant, return_inverse=True)[1]
             transitions = np.column_stack([people, rows.pairs(self.study), rows.next_state])
             reweigh_previous(self.rules, cells, previous, new, transitions, log_odds)

@@ -29,17 +29,17 @@ class DoseCap(Settings):
 class MixtureSettings(Settings):
     """Shared by `mixture`, `pooled` and `no-transfer`, which differ only in how much they borrow."""
 
-    concentration: float = Field(0.3, ge=1e-6, le=1e6)
-    similar_worth: float = Field(2.0, ge=1e-6, le=1e9)
+    concentration: float = Field(default=0.3, ge=1e-6, le=1e6)
+    similar_worth: float = Field(default=2.0, ge=1e-6, le=1e9)
     # Both in standard deviations of the outcome, so that its unit never matters.
-    plausible_effect: float = Field(0.3, ge=1e-3, le=1e3)
-    negligible_effect: float = Field(0.05, ge=0, le=1e3)
+    plausible_effect: float = Field(default=0.3, ge=1e-3, le=1e3)
+    negligible_effect: float = Field(default=0.05, ge=0, le=1e3)
 
 
 class BHTPRSettings(Settings):
-    initial_weight: float = Field(0.5, ge=0, le=1)
-    smoothing: float = Field(0.3, ge=0, lt=1)
-    pseudocount: float = Field(1.0, ge=0, le=1e9)
+    initial_weight: float = Field(default=0.5, ge=0, le=1)
+    smoothing: float = Field(default=0.3, ge=0, lt=1)
+    pseudocount: float = Field(default=1.0, ge=0, le=1e9)
 
 
 class Protocol(Settings):
@@ -52,7 +52,7 @@ class Protocol(Settings):
     update_every: Count = 100
     update_automatically: bool = True
     same_outcome_scale: bool = True
-    cap: tuple[DoseCap, ...] = Field((), max_length=20)
+    cap: tuple[DoseCap, ...] = Field(default=(), max_length=20)
     mixture: MixtureSettings = MixtureSettings()
     bhtpr: BHTPRSettings = BHTPRSettings()
 

@@ -105,7 +105,7 @@ def fit(products: np.ndarray) -> Effect:
     if len(products) <= SMALL_SAMPLE:
         # Inflating residuals by (I - H)^-1 is the same as inverting the design without their participant.
         inverse = np.linalg.pinv(design - designs, COLLINEAR, hermitian=True)
-    error = np.linalg.norm((inverse[..., 0, :] * scores).sum(axis=1))
+    error = float(np.linalg.norm((inverse[..., 0, :] * scores).sum(axis=1)))
     if error < COLLINEAR:
         return NO_ESTIMATE
     estimate, error = (float(value * norms[-1] / norms[0]) for value in (coefficients[0], error))

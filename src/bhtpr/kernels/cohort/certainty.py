@@ -69,6 +69,14 @@ def _add_by_quadrature(means: np.ndarray, variances: np.ndarray, weight: float, 
         all_below = product
 
 
+@kernel
+def _all_alike(means: np.ndarray, variances: np.ndarray) -> bool:
+    for action in range(1, len(means)):
+        if means[action] != means[0] or variances[action] != variances[0]:
+            return False
+    return True
+
+
 @allocating_kernel
 def add_chances_of_best(means: np.ndarray, variances: np.ndarray, weight: float, chances: np.ndarray) -> None:
     """Add `weight` times the probability that each of these independent normals is the largest."""
@@ -76,5 +84,8 @@ def add_chances_of_best(means: np.ndarray, variances: np.ndarray, weight: float,
         second = _normal_cdf(means[1] - means[0], variances[0] + variances[1])
         chances[0] += weight * (1.0 - second)
         chances[1] += weight * second
+    elif _all_alike(means, variances):  # as in every state that nobody has visited
+        for action in range(len(means)):
+            chances[action] += weight / len(means)
     else:
         _add_by_quadrature(means, variances, weight, chances)

@@ -63,15 +63,17 @@ def _average_model(
 
 
 @kernel
-def _sweep(rules: Rules, cells: Cells, availability: np.ndarray, plan: Plan, values: np.ndarray) -> float:
-    """One step of value iteration. Returns the span of the residuals, which bounds errors in differences."""
+def _sweep(
+    rules: Rules, cells: Cells, availability: np.ndarray, plan: Plan, values: np.ndarray
+) -> tuple[float, float]:
+    """One step of value iteration. Returns the lowest and the highest residual."""
     model, q_values, worth = plan.model, plan.q_values, plan.worth
     total_worth = 0.0
     for state in range(rules.n_states):
         worth[state] = rules.discount * values[state]
         total_worth += worth[state]
     spare = rules.ceilings[0] - rules.floors[0]
-    lowest, highest = (0.0, 0.0) if rules.paid_at_end else (math.inf, -math.inf)
+    lowest, highest = math.inf, -math.inf
     for state in range(rules.n_states):
         first = state * rules.n_actions
         best, forced = -math.inf, 0.0
@@ -86,7 +88,7 @@ def _sweep(rules: Rules, cells: Cells, availability: np.ndarray, plan: Plan, val
         residual = available * (forced + spare * best) + (1.0 - available) * q_values[first] - values[state]
         values[state] += STEP * residual
         lowest, highest = min(lowest, residual), max(highest, residual)
-    return highest - lowest
+    return lowest, highest
 
 
 @allocating_kernel
@@ -100,12 +102,20 @@ def make_plan(rules: Rules, cells: Cells, old: Tally, new: Tally, moves: Moves, 
     model = _average_model(rules, cells, old, new, moves, outcomes)
     plan = Plan(np.empty(len(new.moves)), np.zeros(rules.n_states + 1), model)
     values = np.zeros(rules.n_states)
-    largest = 1.0
-    for outcome in model.outcomes:
-        largest = max(largest, abs(outcome))
-    while _sweep(rules, cells, availability, plan, values) > TOLERANCE * largest:
-        pass
-    return plan
+    tolerance, leak = TOLERANCE, 1.0 - rules.discount
+    for pair in range(len(model.outcomes)):
+        tolerance = max(tolerance, TOLERANCE * abs(model.outcomes[pair]))
+        leak = max(leak, 1.0 - rules.discount * (1.0 - model.paid[pair]))
+    while True:
+        lowest, highest = _sweep(rules, cells, availability, plan, values)
+        # Without endings, a residual that all states share changes no difference between actions.
+        if (max(highest, -lowest) if rules.paid_at_end else highest - lowest) <= tolerance:
+            return plan
+        if rules.paid_at_end:
+            # With them it does, and fades slowly. This is as much of it as can never overshoot.
+            shared = max(lowest, 0.0) + min(highest, 0.0)
+            for state in range(rules.n_states):
+                values[state] += shared * (1.0 / leak - STEP)
 
 
 @allocating_kernel

@@ -1,7 +1,7 @@
 """One simulated trial: overlapping participants who share a learner."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -187,7 +187,8 @@ def play(
         np.empty((min(rules.update_every, points), 3), np.int64),
     )
     log_odds = np.full(rules.n_states, rules.initial_log_odds)
-    row = number = np.int64(0)
+    row: Any = np.int64(0)  # A bare constant would have the loop compiled a second time.
+    number = 0
     while True:
         table, weights = policy_table(rules, cells, previous, progress.tally, advice, log_odds)
         next_row, n_fresh = _play_until_update(learner, world, cohort, log, progress, table, row)

@@ -1,7 +1,7 @@
 """From two studies' tallies to a table of probabilities: floors + spare × the method's preference."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,9 +79,9 @@ def _greedy(q_values: np.ndarray) -> np.ndarray:
     table = np.empty(q_values.shape)
     for state in range(len(table)):
         best = -math.inf
-        for action in range(table.shape[1]):
+        for action in range(len(table[state])):
             best = max(best, q_values[state, action])
-        for action in range(table.shape[1]):
+        for action in range(len(table[state])):
             table[state, action] = q_values[state, action] >= best - TIE
         _normalize(table[state])
     return table
@@ -90,7 +90,7 @@ def _greedy(q_values: np.ndarray) -> np.ndarray:
 @allocating_kernel
 def previous_advice(rules: Rules, cells: Cells, old: Tally) -> np.ndarray:
     """BHTPR's π_prior, with a row of zeros for each state in which the previous study made no decision."""
-    pooled = np.int64(POOLED)  # A bare constant would have `assess` compiled a second time.
+    pooled: Any = np.int64(POOLED)  # A bare constant would have `assess` compiled a second time.
     advice = _greedy(assess(rules, pooled, cells, old, empty_tally(rules.n_states, cells)).q_values)
     for state in range(rules.n_states):
         for action in range(rules.n_actions):

@@ -78,8 +78,8 @@ class Dynamics:
 
     def draw_chances(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The participants' weighted counts, plus one observation's worth of the state's own routes."""
-        mass = np.bincount(self._cells, self._counts * weights[self._people], len(self.keys))
-        mass = mass + rng.gamma(self._shares) + np.finfo(float).tiny
+        counts = np.bincount(self._cells, self._counts * weights[self._people], len(self.keys))
+        mass = counts + rng.gamma(self._shares) + np.finfo(float).tiny
         pairs = self.keys // self._width
         return mass / np.bincount(pairs, mass)[pairs]
 
