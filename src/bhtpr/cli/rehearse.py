@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bhtpr.cli.study import AsJson, StudyFile, print_lines, print_table, report_path
 from bhtpr.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def example(folder: Annotated[Path, typer.Argument(help="Where to write it.")]) 
 
 @app.command()
 def rehearse(
-    study: Annotated[Path, typer.Argument(help="The study file.")],
+    study: StudyFile,
     previous: Annotated[Path, typer.Argument(help="The previous study's table.")],
     participants: Annotated[int, typer.Option(help="How many the trial will enrol.")] = 100,
     decisions: Annotated[
@@ -51,12 +52,15 @@ def rehearse(
     ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same result.")] = 0,
     workers: Annotated[int | None, typer.Option(help="Threads.", show_default="one for each core")] = None,
-    out: Annotated[Path, typer.Option(help="The HTML report.")] = Path("bhtpr-output/rehearsal.html"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/rehearsal.html")
+    ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Simulate the planned trial in worlds built from the previous study, and compare five methods."""
     from bhtpr.study.rehearsal import rehearse as run_rehearsal
 
+    page = report_path(out, "rehearsal.html", as_json, [study, previous])
     rehearsal = run_rehearsal(
         study,
         previous,
@@ -73,13 +77,11 @@ def rehearse(
         typer.echo(json.dumps(rehearsal.to_dict(), indent=2))
     else:
         _print_summary(rehearsal)
+    if page:
+        from bhtpr.report.rehearsal import write_rehearsal  # The summary need not wait for Matplotlib.
 
-    # The summary need not wait for Matplotlib.
-    from bhtpr.report.rehearsal import write_rehearsal
-
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_rehearsal(rehearsal, out)
-    typer.echo(f"Wrote {out}", err=as_json)
+        write_rehearsal(rehearsal, page)
+        typer.echo(f"Wrote {page}", err=as_json)
 
 
 def _whole_numbers(text: str) -> list[int]:
@@ -90,28 +92,15 @@ def _whole_numbers(text: str) -> list[int]:
 
 
 def _print_summary(rehearsal: "Rehearsal") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
     from bhtpr.report.rehearsal_words import CASE_NAMES, METHOD_NAMES, Words
 
-    console, words = Console(markup=False, highlight=False, emoji=False), Words(rehearsal)
-
-    def show(title: str, headers: list[str], rows: list[tuple[str, ...]], finding: str) -> None:
-        table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for row in rows:
-            table.add_row(*row)
-        console.print(f"\n{title}", style="bold")
-        console.print(table, finding)
-
-    console.print(
-        f"{rehearsal.runs:,} simulated trials of {rehearsal.plan.participants:,} participants with "
-        f"{rehearsal.plan.decisions:,} decision points each. The outcome is {words.outcome_name}; "
-        "brackets hold 95% intervals."
-    )
+    words, plan = Words(rehearsal), rehearsal.plan
+    size = f"{plan.participants:,} participants with {plan.decisions:,} decision points each"
+    print_lines([f"{rehearsal.runs:,} simulated trials of {size}."])
+    print_lines([f"The outcome is {words.outcome_name}. Brackets hold 95% intervals."])
     for case, result in rehearsal.cases.items():
-        rows: list[tuple[str, ...]] = [
+        print_lines(["", f"{CASE_NAMES[case]}. {words.finding(case)}"])
+        rows = [
             (
                 METHOD_NAMES[method],
                 words.amount(row.outcome.mean),
@@ -120,18 +109,17 @@ def _print_summary(rehearsal: "Rehearsal") -> None:
             )
             for method, row in result.methods.items()
         ]
-        show(CASE_NAMES[case], ["Method", "Outcome", "Gain over fixed", "Prompts"], rows, words.finding(case))
+        print_table(["Method", "Outcome", "Gain over fixed", "Prompts"], rows)
     if rehearsal.power:
+        print_lines(["", words.analysis_finding()])
         rows = [
             (
-                f"{r.participants:,}",
-                METHOD_NAMES[r.method],
-                words.share(r.power),
-                words.share(r.false_positives),
+                f"{row.participants:,}",
+                METHOD_NAMES[row.method],
+                words.share(row.power),
+                words.share(row.false_positives),
             )
-            for r in rehearsal.power
+            for row in rehearsal.power
         ]
-        headers = ["Participants", "Method", "Power", "False positives"]
-        show("Weighted and centred least squares", headers, rows, words.analysis_finding())
-    for caution in words.cautions():
-        console.print(f"\nCaution: {caution}")
+        print_table(["Participants", "Method", "Power", "False positives"], rows)
+    print_lines(words.cautions())

@@ -36,10 +36,18 @@ def power_figure(rehearsal: Rehearsal) -> Figure:
     for index, (method, name) in enumerate(METHOD_NAMES.items()):
         rows = [row for row in rehearsal.power if row.method == method]
         places = np.array([sizes.index(row.participants) for row in rows]) + 0.06 * (index - 2)
-        style = line_style(index) | {"marker": MARKERS[index], "label": name, "elinewidth": 1}
+        style = line_style(index)
         for axes, field in ((power, "power"), (false_positives, "false_positives")):
             mean, low, high = np.array([getattr(row, field) for row in rows]).T
-            axes.errorbar(places, mean, [mean - low, high - mean], **style)
+            axes.errorbar(
+                places,
+                mean,
+                [mean - low, high - mean],
+                marker=MARKERS[index],
+                label=name,
+                elinewidth=1,
+                **style,
+            )
     for axes, title, target in (
         (power, "Power, if the previous study is right", 0.8),
         (false_positives, "False positives, if the effect is gone", SIGNIFICANCE),

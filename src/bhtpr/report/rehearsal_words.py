@@ -28,8 +28,8 @@ class Words:
         self._rehearsal = rehearsal
         # Enough decimals for a thousandth of the outcome's standard deviation, or a little less.
         self._decimals = 2 - math.floor(math.log10(rehearsal.previous.outcome_sd or 1.0))
-        paid_at_end = rehearsal.study.reward.at == "episode_end"
-        self.outcome_name = f"{rehearsal.study.reward.column or 'reward'} per {'episode' if paid_at_end else 'decision point'}"
+        per = "episode" if rehearsal.study.reward.at == "episode_end" else "decision point"
+        self.outcome_name = f"{rehearsal.study.reward.column or 'reward'} per {per}"
 
     def amount(self, value: float, sign: str = "") -> str:
         if math.isnan(value):
@@ -53,11 +53,12 @@ class Words:
     def finding(self, case: str) -> str:
         result = self._rehearsal.cases[case]
         leader, close = result.leader, [METHOD_NAMES[method] for method in result.not_told_apart]
-        beaten = [
-            f"{METHOD_NAMES[method]} (by {self.amount(self._rehearsal.difference(case, leader, method).mean)})"
+        gaps = {
+            METHOD_NAMES[method]: self._rehearsal.difference(case, leader, method).mean
             for method in result.methods
             if method != leader and method not in result.not_told_apart
-        ]
+        }
+        beaten = [f"{name} (by {self.amount(gap)})" for name, gap in gaps.items()]
         if not beaten:
             return "The data cannot tell the methods apart on outcome: none is reliably the best."
         text = f"{METHOD_NAMES[leader]} did best on average, and reliably beat {_listed(beaten, 'and')}."
@@ -75,7 +76,8 @@ class Words:
             f"{own.power.mean:.0%} power and {own.false_positives.mean:.1%} false positives"
         )
         if method != "fixed":
-            text += f", against {fixed.power.mean:.0%} and {fixed.false_positives.mean:.1%} with a fixed probability"
+            text += f", against {fixed.power.mean:.0%} and {fixed.false_positives.mean:.1%}"
+            text += " with a fixed probability"
         inflated = [f"{METHOD_NAMES[r.method]} at {r.participants:,}" for r in rehearsal.power if r.inflated]
         if inflated:
             return (
