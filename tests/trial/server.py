@@ -30,11 +30,11 @@ def wait_until(condition, seconds=300):
 
 
 @contextmanager
-def empty_database(server):
+def empty_database(server, options=""):
     """The URL of a new database on a PostgreSQL server."""
     name = f"bhtpr_test_{uuid.uuid4().hex}"
     with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        connection.execute(f"CREATE DATABASE {name} {options}")
         try:
             yield make_url(server).set(database=name).render_as_string(hide_password=False)
         finally:

@@ -100,6 +100,8 @@ def test_with_timestamps_caps_count_decision_points_and_zones_agree(new_trial):
     assert_capped([answer.action for answer in answers])
     with pytest.raises(ConflictError):
         trial.decide("p1", "2027-01-01T09:00:00+01:00", {})
+    with pytest.raises(RequestError, match="years 1970"):
+        trial.decide("p1", "0001-01-01T00:00:00", HOME)
     trial.update()
     assert trial.replay().ok
 

@@ -111,16 +111,16 @@ def survive_a_full_disk(db, log, fill, empty):
         list(pool.map(ask, range(10)))
         fill(server)
         for start in range(10, 2000, 20):
-            list(pool.map(ask, range(start, start + 20)))
-            if len(refused) > 20:
+            list(pool.map(ask, points := range(start, start + 20)))
+            if set(points) <= set(refused):
                 break
-        assert len(refused) > 20
+        assert len(refused) >= 20
         assert server.http.get("/health").status_code == 503
         assert server.decide("ann@example.org", 0, HOME).json() == answered["ann@example.org", 0]
         empty(server)
         retries, refused[:] = refused[:], []
         list(pool.map(ask, retries))
-        assert not refused
+        assert (refused, server.http.get("/health").status_code) == ([], 200)
     assert "ann@" not in log.read_text()
     assert_kept(db, answered)
 

@@ -6,6 +6,7 @@ import pytest
 
 from bhtpr import Trial
 from bhtpr.study.policy import Snapshot, StudyPolicy
+from bhtpr.study.reading import read_records
 from bhtpr.trial import learning
 from bhtpr.trial.errors import UpdateError
 from bhtpr.trial.protocol import pack, unpack
@@ -148,3 +149,26 @@ def test_the_schedule_runs_by_itself(db):
         trial.decide("p1", 4, HOME)
         wait_until(lambda: trial.status()["policy"] == 1)
         assert trial.update(only_if_due=True) is None
+
+
+@only("sqlite")
+@pytest.mark.parametrize(
+    ("rule", "extremes"),
+    [
+        ("", [-(2**53) + 1, 2**53 - 1]),
+        ('[time]\nmax_gap = "18h"', ["1970-01-01", "2199-12-31T23:59:59.999999"]),
+        ("[time]\nper_day = 2", ["1970-01-01", "2199-12-31T23:59:59.999999"]),
+    ],
+)
+def test_nothing_that_was_accepted_can_break_later_updates(new_trial, tmp_path, rule, extremes):
+    trial = new_trial(f'method = "bhtpr"\ncap = [{{doses = 1}}]\n{rule}', effect=None)
+    times = [*extremes, *(f"2027-01-01T08:00:0{n}" if rule else n for n in range(5))]
+    for participant in ("NA", "7", "007", "'=1", "=1"):
+        for time, reward in zip(times, [1e18, -1e18, 1e-300, 0, 0, 0, 5e-324], strict=True):
+            trial.decide(participant, time, HOME)
+            trial.record_outcome(participant, time, reward)
+            trial.update()
+    assert trial.replay().ok
+    assert "Trial monitor" in trial.report()
+    trial.export(tmp_path / "log.csv")
+    assert read_records(trial.study, tmp_path / "log.csv").n_participants == 5

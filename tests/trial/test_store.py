@@ -15,7 +15,7 @@ from bhtpr.trial.store.database import FORMAT_TABLE
 from bhtpr.trial.store.locating import locate
 from tests.trial.cohort import HOME, make_study, run_cohort, study_text
 from tests.trial.conftest import only
-from tests.trial.server import free_port
+from tests.trial.server import empty_database, free_port
 
 
 def test_the_migrations_build_the_declared_tables(new_trial, db):
@@ -88,9 +88,16 @@ def test_postgresql_commits_are_synchronous_and_survive_a_lost_connection(postgr
             backend = writing.cursor.connection.info.backend_pid
         with trial._database.reading() as connection:
             connection.exec_driver_sql(f"SELECT pg_terminate_backend({backend}, 10000)")
-        with pytest.raises(StorageError):
-            trial.decide("p1", 0, HOME)
         assert trial.decide("p1", 0, HOME).policy == 0
+
+
+def test_a_postgresql_database_with_no_encoding_works(postgresql):
+    with (
+        empty_database(postgresql, "ENCODING SQL_ASCII LOCALE 'C' TEMPLATE template0") as url,
+        Trial.create(make_study(), db=url) as trial,
+    ):
+        assert trial.decide("Zoë", 0, HOME | {"note": "☂"}) == trial.decide("Zoë", 0, HOME | {"note": "☂"})
+        assert trial.replay().ok
 
 
 def test_what_is_not_a_trial_is_refused_and_left_alone(tmp_path):

@@ -40,7 +40,7 @@ def create(
     from bhtpr.trial import Trial
 
     with Trial.create(study, previous, db=db) as trial:
-        reuse = "the previous study" if previous else "no previous study"
+        reuse = f"{trial.previous_decisions:,} decisions from a previous study"
         typer.echo(f"Created the trial, with the method {trial.study.policy.method} and {reuse}.")
     typer.echo("Next, set BHTPR_API_KEY and run bhtpr serve with the same --db.")
 

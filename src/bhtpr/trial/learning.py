@@ -76,12 +76,14 @@ class Updater:
                     return last.number + 1
 
     def keep_schedule(self, stop: threading.Event) -> None:
-        rest = POLL_SECONDS
+        rest, took = POLL_SECONDS, 0.0
         while not stop.wait(rest):
-            started = time.monotonic()
+            started, rest = time.monotonic(), POLL_SECONDS
             try:
-                self.update(only_if_due=True)
-                rest = max(POLL_SECONDS, REST_PER_SECOND_OF_WORK * min(time.monotonic() - started, 3))
+                if self.update(only_if_due=True) is not None:
+                    # The shorter of two, as a first update also loads the kernels and the log.
+                    took_before, took = took, time.monotonic() - started
+                    rest = min(max(rest, REST_PER_SECOND_OF_WORK * min(took, took_before)), RETRY_SECONDS)
             except Exception as error:
                 plain = isinstance(error, StorageError | UpdateError)
                 log.error("A scheduled update failed: %s", error if plain else where_it_failed(error))

@@ -31,6 +31,7 @@ class Reason(StrEnum):
     MISSING_CONTEXT = "missing context"
 
 
+YEAR_2200 = 7_258_118_400 * 10**6  # in microseconds since 1970
 FALLBACKS = (Reason.PAUSED, Reason.MISSING_CONTEXT)
 
 
@@ -76,9 +77,13 @@ class FrozenProtocol:
 
     def time_of(self, value: Any) -> int:
         try:
-            return self.study.time_of(value)
+            time = self.study.time_of(value)
         except ContextError as error:
             raise RequestError("time", f"Input {error.problem}") from None
+        # An unset date in an app is often the year 1, and a logged time can never be corrected.
+        if self.study.time.is_timestamp and not 0 <= time < YEAR_2200:
+            raise RequestError("time", "Input should be in the years 1970 to 2199.")
+        return time
 
     def state_of(self, context: Mapping[str, Any]) -> int | None:
         try:

@@ -15,7 +15,7 @@ from sqlalchemy import Table, insert, select
 from bhtpr import __version__
 from bhtpr.errors import InputError
 from bhtpr.files.archive import replacing
-from bhtpr.study.observations import Observations
+from bhtpr.study.observations import UNAVAILABLE, Observations
 from bhtpr.study.reading import read_records
 from bhtpr.study.spec import Study
 from bhtpr.trial.errors import StorageError
@@ -47,7 +47,9 @@ class Trial:
         with database.reading() as connection:
             frozen = connection.execute(select(tables.trial)).one()
         self.study = Study.from_json(frozen.study)
-        self._protocol = FrozenProtocol(self.study, Observations(**unpack(frozen.previous)), frozen.seed)
+        previous = Observations(**unpack(frozen.previous))
+        self.previous_decisions = int((previous.action != UNAVAILABLE).sum())
+        self._protocol = FrozenProtocol(self.study, previous, frozen.seed)
         self._ledger = Ledger(database, self._protocol)
         self._history = HistoryCache()
         self._updater = Updater(database, self._protocol, self._ledger, self._history)
@@ -211,7 +213,8 @@ class Trial:
 
 def _shut_down(database: Database, stop: threading.Event, threads: list[threading.Thread]) -> None:
     stop.set()
-    for thread in threads:
-        if thread is not threading.current_thread():
+    # The garbage collector may run this on the updating thread, which may be holding the database's lock.
+    if threading.current_thread() not in threads:
+        for thread in threads:
             thread.join()
-    database.close()
+        database.close()

@@ -154,6 +154,6 @@ def _add_monitoring(app: FastAPI, trial: Trial) -> None:
 
     @app.get("/health", responses={503: {"model": Problem, "description": "The database is failing."}})
     def health() -> dict[str, str]:
-        """Whether the database can be read, and no write has failed in the last minute. Needs no key."""
+        """Whether the database can be read, and writes are not failing. Needs no key."""
         trial.check_health()
         return {"status": "ok"}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from sqlalchemy import ClauseElement, Connection, Engine, Row, Select, inspect, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -19,7 +19,7 @@ FORMAT = "1"
 FORMAT_TABLE = "bhtpr_format"
 LOCK_WAIT_SECONDS = 60
 BATCH_ROWS = 2000
-# How long the health check keeps failing after a write has failed.
+# How long the health check keeps failing after a write has failed, unless another succeeds.
 UNWELL_SECONDS = 60
 
 
@@ -34,9 +34,16 @@ class Writing:
         self.connection = engine.raw_connection()
         self.cursor: Any = self.connection.cursor()
         self._sql = cache(lambda statement: str(statement.compile(engine)))
+        self.changed = False
+
+    def begin(self, sql: str) -> Self:
+        self.changed = False
+        self.cursor.execute(sql)
+        return self
 
     def run(self, statement: ClauseElement, **values: Any) -> Any:
         """Run a statement that is a module constant, with every value bound by name."""
+        self.changed |= statement.is_dml
         return self.cursor.execute(self._sql(statement), values)
 
 
@@ -45,6 +52,7 @@ class Database:
 
     begin_writing: ClassVar[str]
     begin_reading: ClassVar[str]
+    writer_settings: ClassVar[str]
 
     def __init__(self, name: str, engine: Engine) -> None:
         self.name = name
@@ -57,20 +65,36 @@ class Database:
     def writing(self) -> Iterator[Writing]:
         """One writer at a time, across all processes. What it wrote is on disk when the block ends."""
         with self._lock, self._plain_errors():
-            if self._writing is None:
-                self._writing = Writing(self.engine)
-            writing = self._writing
             try:
-                writing.cursor.execute(self.begin_writing)
+                writing = self._begin_writing()
                 yield writing
                 writing.cursor.execute("COMMIT")
             except BaseException as error:
                 if not isinstance(error, InputError):
                     self._unwell_until = time.monotonic() + UNWELL_SECONDS
-                # Closing rolls back whatever state the connection is in, and the next writer reconnects.
-                self._writing = None
-                writing.connection.invalidate()
+                # Closing rolls back whatever state the connection is in.
+                self._drop_writer()
                 raise
+            if writing.changed:
+                self._unwell_until = 0.0
+
+    def _begin_writing(self) -> Writing:
+        if self._writing is not None:
+            try:
+                return self._writing.begin(self.begin_writing)
+            except self.engine.dialect.loaded_dbapi.Error as error:
+                # A connection that sat idle may have been cut. Nothing was written, so a new one can try.
+                if not self.engine.dialect.is_disconnect(error, self._writing.connection, None):
+                    raise
+                self._drop_writer()
+        self._writing = Writing(self.engine)
+        self._writing.cursor.execute(self.writer_settings)
+        return self._writing.begin(self.begin_writing)
+
+    def _drop_writer(self) -> None:
+        if self._writing is not None:
+            self._writing.connection.invalidate()
+            self._writing = None
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -133,9 +157,7 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            if self._writing is not None:
-                self._writing.connection.close()
-                self._writing = None
+            self._drop_writer()
         self.engine.dispose()
 
     @contextmanager

@@ -13,6 +13,8 @@ class PostgreSQL(Database):
     # Whatever the server's defaults, each statement must see all that the lock's last holder committed.
     begin_writing = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(422742421618)"
     begin_reading = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    # A process that freezes while it holds the lock must not stop the others for good.
+    writer_settings = "SET idle_in_transaction_session_timeout = '30s'"
 
     def __init__(self, url: URL) -> None:
         require("psycopg", "postgres")
@@ -21,7 +23,7 @@ class PostgreSQL(Database):
             isolation_level="AUTOCOMMIT",
             max_overflow=-1,
             pool_pre_ping=True,
-            connect_args={"connect_timeout": 10},
+            connect_args={"connect_timeout": 10, "client_encoding": "utf8"},
         )
         event.listen(engine, "connect", self._configure)
         # Left out: the password, and the query, which may hold one.

@@ -21,6 +21,7 @@ from bhtpr.trial.store.database import LOCK_WAIT_SECONDS, Database
 class SQLite(Database):
     begin_writing = "BEGIN IMMEDIATE"
     begin_reading = "BEGIN"
+    writer_settings = "PRAGMA journal_size_limit = 16777216"
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
@@ -33,8 +34,7 @@ class SQLite(Database):
         address = f"{self.path.as_uri()}?mode=rw"
         connection = sqlite3.connect(address, wait, isolation_level=None, check_same_thread=False, uri=True)
         connection.executescript(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
-            "PRAGMA journal_size_limit = 16777216"
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON"
         )
         return connection
 
@@ -47,8 +47,10 @@ class SQLite(Database):
         if not self.path.is_file():
             raise InputError(f"There is no trial at {self.name}. Check the path, or run: bhtpr trial create")
         super().check_format()
-        with self._plain_errors(), self.engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        # An archived copy is only read.
+        if os.access(self.path, os.W_OK):
+            with self._plain_errors(), self.engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
     def compact(self) -> None:
         with self._lock, self._plain_errors(), closing(self._connect()) as connection:
