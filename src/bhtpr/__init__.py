@@ -30,6 +30,7 @@ _EXPORTS = {
     "experiments.simulation": ["simulate"],
     "experiments.sweeps": ["sweep"],
     "study": ["Study", "compare", "inspect", "rehearse"],
+    "study.wcls": ["wcls"],
     "trial": ["Trial"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

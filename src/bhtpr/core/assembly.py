@@ -44,11 +44,10 @@ def _settings(method: Method, n_actions: int, learns_rewards: bool) -> np.ndarra
         "learns_rewards": learns_rewards,
         "model": _MODELS.get(method.kind, memory.POOLED),
         "advice": _ADVICE.get(method.kind, memory.CONSTANT),
-        "exact": method.kind not in ("mixture", "posterior-sampling"),
-        "uniform_untried": given.get("untried") == "uniform" or method.kind == "power-prior",
+        "exact": method.kind not in ("mixture", "posterior-sampling", "power-prior"),
+        "uniform_untried": given.get("untried") == "uniform" or method.kind in ("power-prior", "mixture"),
         "fading_pseudocount": given.get("prior_pseudocount") == "fading",
         "strength": given.get("magnitude", given.get("use_prior", 0.0)),
-        "x7": 0.25,
     }
     settings = np.zeros(1, memory.SETTINGS)
     for name, value in (derived | given).items():

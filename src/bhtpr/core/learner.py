@@ -12,6 +12,7 @@ from bhtpr.core.methods import Method, OptimalMix
 from bhtpr.core.prior import Prior
 from bhtpr.errors import InputError
 from bhtpr.kernels.evidence import SHARES
+from bhtpr.kernels.online.acting import decide
 from bhtpr.kernels.online.episodes import Record, World, play_episodes, take_step
 from bhtpr.kernels.sampling import choose
 
@@ -21,6 +22,7 @@ class Run(NamedTuple):
     steps: np.ndarray
     weights: np.ndarray | None
     mean_weights: np.ndarray | None
+    policy: np.ndarray | None
 
 
 @lru_cache(maxsize=4)
@@ -59,9 +61,11 @@ def run_episodes(
     *,
     stop: np.ndarray | None = None,
     record_weights: bool = False,
+    record_policy: bool = False,
 ) -> Run:
     """One run. Weights are those after each episode if `record_weights`, else after the last.
 
+    `record_policy` also gives the (S, A) action probabilities that the method holds at the end.
     Setting `stop[0]` from another thread ends the run at its next step.
     """
     episodes = checks.whole_number(episodes, "episodes", 1, 10**9)
@@ -81,4 +85,9 @@ def run_episodes(
     stop = np.zeros(1, bool) if stop is None else stop
     scratch = np.empty(world.n_actions), np.empty(len(SHARES))
     play_episodes(me, previous, _packed(world), world.horizon, agent_rng, world_rng, stop, *scratch, record)
-    return Run(*record) if weighted else Run(record.returns, record.steps, None, None)
+    policy = None
+    if record_policy:
+        policy = np.zeros(world.rewards.shape)
+        for state in np.flatnonzero(~world.terminal).tolist():
+            decide(me, state, (0.0, 0.0, 0.0), policy[state])
+    return Run(*record, policy) if weighted else Run(record.returns, record.steps, None, None, policy)

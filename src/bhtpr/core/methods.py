@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from bhtpr.errors import InputError
+from bhtpr.files.settings import Settings, did_you_mean, explained
 
 
 def _plain(value: Any) -> Any:
@@ -19,15 +20,13 @@ PositiveMass = Annotated[float, Field(ge=1e-9, le=1e12)]
 Steps = Annotated[int, Field(ge=1, le=10**12)]
 
 
-class Method(BaseModel):
+class Method(Settings):
     """Settings that every method has.
 
     Args:
         discount: the planning criterion is the discounted return. Reported returns are undiscounted.
         replan_every: steps between updates of the model and of the policy planned in it.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     kind: str
     discount: float = Field(0.99, ge=0.0, le=0.9999)
@@ -37,7 +36,7 @@ class Method(BaseModel):
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            raise InputError(f"{type(self).__name__}: {error}") from None
+            raise explained(error, type(self), settings, type(self).__name__) from None
 
 
 class _Exploring(Method):
@@ -105,25 +104,17 @@ class Mixture(Method):
         concentration: α, the mass per row that is spread over all next states.
         similar_worth: m, how many samples of a row the previous study is worth if it is only similar.
         optimism: the bonus for uncertain rows, in posterior standard deviations.
-        patience: the episodes after which doubting the previous study starts to pay for detours.
-        different_outcome_scales: the previous study measured its outcome in other units, or from another zero.
+        patience: the episode at which testing what the previous study advises against is at its height.
+        different_outcome_scales: the previous study's outcome has other units, or another zero.
     """
 
     kind: Literal["mixture"] = "mixture"
     use_prior: bool = True
-    concentration: PositiveMass = 0.3
-    similar_worth: PositiveMass = 2.0
-    optimism: float = Field(0.1, ge=0.0, le=100.0)
-    patience: float = Field(50.0, ge=1.0)
+    concentration: PositiveMass = 0.1
+    similar_worth: PositiveMass = 1.0
+    optimism: float = Field(0.04, ge=0.0, le=100.0)
+    patience: float = Field(700.0, ge=1.0)
     different_outcome_scales: bool = False
-    x0: float = 5.0
-    x1: float = 0.01
-    x2: float = 0.7
-    x3: float = 1.0
-    x4: float = 0.5
-    x5: float = 0.0
-    x6: float = 2.0
-    x7: float = 0.25
 
 
 class PosteriorSampling(Method):
@@ -214,5 +205,7 @@ def method_from(settings: Mapping[str, Any]) -> Method:
     """The inverse of `method.model_dump()`."""
     kind = settings.get("kind")
     if not isinstance(kind, str) or kind not in METHODS:
-        raise InputError(f"There is no method {kind!r}. Choose one of: {', '.join(METHODS)}.")
+        raise InputError(
+            f"There is no method {kind!r}.{did_you_mean(str(kind), METHODS)} The methods are: {', '.join(METHODS)}."
+        )
     return METHODS[kind](**settings)

@@ -38,6 +38,12 @@ def borrowed_fraction(hypothesis: int, prior_total: float, similar_worth: float)
 
 
 @kernel
+def log_rising(mass: float, count: float) -> float:
+    """log of mass × (mass + 1) × ... over `count` factors; `count` may be fractional."""
+    return math.lgamma(mass + count) - math.lgamma(mass)
+
+
+@kernel
 def log_predictive(cell_mass: float, row_mass: float, count: float) -> float:
     """Log probability of `count` more arrivals in one cell of a Dirichlet row; `count` may be fractional.
 
@@ -46,8 +52,7 @@ def log_predictive(cell_mass: float, row_mass: float, count: float) -> float:
     """
     if count == 1.0:
         return math.log(cell_mass / row_mass)
-    cell = math.lgamma(cell_mass + count) - math.lgamma(cell_mass)
-    return cell - math.lgamma(row_mass + count) + math.lgamma(row_mass)
+    return log_rising(cell_mass, count) - log_rising(row_mass, count)
 
 
 @kernel

@@ -45,12 +45,15 @@ def _compile(function: Function, **options: Any) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that creates no arrays. Skipping reference counts makes its calls cheap."""
+    """Compile a function that creates no arrays. Skipping reference counts makes its calls cheap.
+
+    Python must not pass it a Generator, which would never be released.
+    """
     return _compile(function, _nrt=False, no_cfunc_wrapper=True)
 
 
 def allocating_kernel(function: Function) -> Function:
-    """Compile a function that creates or returns arrays."""
+    """Compile a function that creates or returns arrays, or that Python passes a Generator."""
     return _compile(function, _nrt=True, no_cfunc_wrapper=True)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.jit import allocating_kernel
 from bhtpr.kernels.online.acting import choose_action
 from bhtpr.kernels.online.learning import draw_ahead, end_episode, fill_weights, observe
 from bhtpr.kernels.online.memory import Learner, Sparse
@@ -29,7 +29,7 @@ class Record(NamedTuple):
     mean_weights: np.ndarray
 
 
-@kernel
+@allocating_kernel
 def take_step(world: World, state: int, action: int, rng: np.random.Generator) -> tuple[int, float]:
     transitions = world.transitions
     row = state * world.rewards.shape[1] + action
@@ -42,7 +42,7 @@ def take_step(world: World, state: int, action: int, rng: np.random.Generator) -
     return next_state, reward
 
 
-@kernel
+@allocating_kernel
 def play_episodes(
     me: Learner,
     previous: Sparse,

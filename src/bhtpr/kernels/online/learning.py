@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bhtpr.kernels.evidence import hypothesis_weights, share_posterior
-from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.jit import allocating_kernel, kernel
 from bhtpr.kernels.online.memory import AVERAGED, REUSED, SAMPLED, TESTED, Learner, Sparse, find_or_add_edge
 from bhtpr.kernels.online.mixture import test_transition
 from bhtpr.kernels.online.model import update_model
@@ -123,7 +123,7 @@ def end_episode(me: Learner, previous: Sparse) -> None:
     status.draw_due = settings.model == SAMPLED or settings.advice == REUSED
 
 
-@kernel
+@allocating_kernel
 def draw_ahead(me: Learner, rng: np.random.Generator) -> None:
     """Make the draws that hold for many steps: a model, or whether this episode reuses the old policy."""
     settings, status = me.settings[0], me.status[0]

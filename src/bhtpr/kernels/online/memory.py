@@ -25,19 +25,19 @@ def _record(floats: str = "", integers: str = "", indexes: str = "", flags: str 
 
 SETTINGS = _record(
     floats="""discount epsilon decay smoothing pseudocount strength concentration similar_worth
-    optimism patience step_decay greediness known_after max_reward x0 x1 x2 x3 x4 x5 x6 x7""",
+    optimism patience step_decay greediness known_after max_reward""",
     integers="model advice n_actions replan_every resample_every",
     flags="""learns_rewards exact uniform_untried equal_exploration fading_pseudocount
     different_outcome_scales""",
 )
 STATUS = _record(
     floats="""epsilon reuse_chance lowest_return highest_return reuse_mean own_mean
-    scale largest_reward reward_range centre spread noise prior_slope prior_offset
-    backlog arrival_total mean_arrival lucky_arrival ceiling step_cost
-    boldness novelty tilt retries novel_retries""",
-    integers="""steps episodes path_length n_edges n_atoms next_revision reuse_episodes
+    scale largest_reward reward_range trust centre hope spread noise ending_noise lowest_value prior_slope prior_offset
+    backlog rounding mean_share mean_lag mean_arrival lucky_arrival ceiling step_cost
+    curiosity boldness novelty tilt retries novel_retries""",
+    integers="""steps episodes path_length n_edges n_atoms next_revision_step next_revision_episode reuse_episodes
     queue_head queue_tail pending_head active_head stale_head active_size""",
-    flags="draw_due revision_due reusing uses_mean",
+    flags="draw_due revision_due reusing",
 )
 STATE = _record(
     floats="value arrival last_move log_odds same similar outcome_same outcome_similar",
@@ -48,7 +48,7 @@ ROW = _record(
     floats="""total prior_total uniform_weight reward outcomes squares
     prior_reward prior_outcomes prior_squares""",
     indexes="first_edge next_stale",
-    flags="available stale",
+    flags="available can_end stale",
 )
 EDGE = _record(floats="weight count prior_count", indexes="row source target next_in_row next_inbound")
 STEP = _record(floats="reward log_odds", indexes="edge")
@@ -103,6 +103,7 @@ def add_edge(me: Learner, state: int, row: int, target: int) -> int:
     edge.weight = edge.count = edge.prior_count = 0.0
     edge.next_in_row = me.rows[row].first_edge
     me.rows[row].first_edge = index
+    me.rows[row].can_end |= me.states[target].terminal
     link_inbound(me, index)
     activate(me, state)
     return index

@@ -1,9 +1,16 @@
-"""Mixture's model: the average over its hypotheses, made optimistic where data are thin or in doubt."""
+"""Mixture's model: the average over its hypotheses, made optimistic where data are thin or in doubt.
+
+A row tried n times is given odds (curiosity × doubt² + boldness × doubt) × novelty^n of leading to the
+best state known, where doubt is the probability that the previous study is unrelated to it. Planning then
+goes out of its way only for rows where being wrong would change the plan. Boldness grows without bound, so
+every row is tested in the end; novelty^n keeps the number of tests logarithmic in time.
+"""
 
 import math
 
 from bhtpr.kernels.evidence import (
     HYPOTHESES,
+    UNRELATED,
     borrowed_fraction,
     hypothesis_weights,
     log_predictive,
@@ -15,6 +22,12 @@ from bhtpr.kernels.online.outcomes import reward_belief, test_outcomes
 from bhtpr.kernels.online.rows import weigh_edges
 
 NOTICEABLE = 0.02  # a change of weight that is worth rebuilding a state's other rows for
+USUAL_ROWS = 200.0  # the size of world at which the next constant and `patience` apply unscaled
+CURIOSITY = 0.08
+CAMPAIGN_ODDS, CAMPAIGN_TILT = 4000.0, 3.7
+LEAST_DOUBT = 0.1  # a state's other actions can all match while one differs, as when a door has opened
+LEAST_NOVELTY, MOST_NOVELTY = 0.3, 0.8  # between them it follows how often a second try surprised
+UNSEEN_PRIZE = 0.1  # of the largest reward: how far an unknown outcome may beat the best one known
 
 
 @kernel
@@ -56,6 +69,11 @@ def reweigh_state(me: Learner, state: int, always: bool) -> bool:
 
 
 @kernel
+def _worth(me: Learner, state: int) -> float:
+    return me.states[state].arrival + me.settings[0].discount * me.states[state].value
+
+
+@kernel
 def revise_mixture(me: Learner) -> None:
     """Update what all states share: the hypotheses' shares, and how bold exploration is."""
     settings, status = me.settings[0], me.status[0]
@@ -66,26 +84,31 @@ def revise_mixture(me: Learner) -> None:
         share_posterior(me.evidence[1], me.shares[1])
     best = -math.inf
     for state in range(len(me.states)):
-        entry = me.states[state]
-        best = max(best, entry.arrival + settings.discount * entry.value)
+        best = max(best, _worth(me, state))
         reweigh_state(me, state, True)
-    status.lucky_arrival = best + (settings.x4 * status.scale if settings.learns_rewards else 0.0)
-    age = status.episodes / settings.patience
-    status.boldness = settings.x0 / len(me.states) + age**settings.x6
-    status.tilt = settings.optimism * math.sqrt(1.0 + age)
-    status.novelty = min(settings.x2, settings.x3 * (status.novel_retries + 0.2) / (status.retries + 1.0))
+    size = len(me.rows) / USUAL_ROWS
+    status.curiosity = CURIOSITY / math.sqrt(size)
+    # Testing comes as one campaign that peaks at age 1, after which the learner can settle on what it found.
+    age = status.episodes / settings.patience / math.sqrt(max(size, 1.0))
+    campaign = age**8 / (1.0 + age**12)
+    status.boldness = CAMPAIGN_ODDS * campaign + age**4 / (1.0 + age**2)
+    status.tilt = settings.optimism * math.sqrt(1.0 + age) + CAMPAIGN_TILT * math.sqrt(campaign)
+    prize = (UNSEEN_PRIZE + math.sqrt(status.boldness) / 2.0) * status.scale
+    status.lucky_arrival = best + (prize if settings.learns_rewards else 0.0)
+    surprising = (status.novel_retries + 1.0) / (status.retries + 1.0)
+    status.novelty = min(MOST_NOVELTY, max(LEAST_NOVELTY, 2.0 * surprising))
 
 
 @kernel
 def _tilt_edges(me: Learner, row: int, tilt: float) -> None:
     """Shift probability towards better next states, raising the mean by `tilt` standard deviations."""
-    discount, first = me.settings[0].discount, me.rows[row].first_edge
+    first = me.rows[row].first_edge
     mass = mean = squares = 0.0
     index = first
     while index != NONE:
         edge = me.edges[index]
         if edge.weight > 0.0:
-            gap = me.states[edge.target].arrival + discount * me.states[edge.target].value - mean
+            gap = _worth(me, edge.target) - mean
             mass += edge.weight
             mean += gap * edge.weight / mass
             squares += gap * gap * edge.weight * (mass - edge.weight) / mass
@@ -97,8 +120,7 @@ def _tilt_edges(me: Learner, row: int, tilt: float) -> None:
     index = first
     while index != NONE:
         edge = me.edges[index]
-        gap = me.states[edge.target].arrival + discount * me.states[edge.target].value - mean
-        edge.weight *= max(0.05, 1.0 + slope * gap)
+        edge.weight *= max(0.05, 1.0 + slope * (_worth(me, edge.target) - mean))
         tilted += edge.weight
         index = edge.next_in_row
     index = first
@@ -115,6 +137,8 @@ def _optimistic_reward(me: Learner, state: int, row: int) -> float:
     for hypothesis in range(HYPOTHESES):
         fraction = borrowed_fraction(hypothesis, me.rows[row].prior_outcomes, settings.similar_worth)
         mean, variance = reward_belief(me, row, fraction)
+        if me.rows[row].outcomes + fraction * me.rows[row].prior_outcomes == 0.0:
+            mean = me.status[0].hope
         reward += weights[hypothesis] * (mean + me.status[0].tilt * math.sqrt(variance))
     return reward
 
@@ -123,17 +147,28 @@ def _optimistic_reward(me: Learner, state: int, row: int) -> float:
 def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float, float]:
     settings, status, entry, held = me.settings[0], me.status[0], me.rows[row], me.states[state]
     weights = (held.same, held.similar, max(0.0, 1.0 - held.same - held.similar))
-    per_count = per_prior_count = luck = 0.0
+    per_count = per_prior_count = 0.0
     for hypothesis in range(HYPOTHESES):
         fraction = borrowed_fraction(hypothesis, entry.prior_total, settings.similar_worth)
         share = weights[hypothesis] / (settings.concentration + fraction * entry.prior_total + entry.total)
         per_count += share
         per_prior_count += share * fraction
-    doubt = 1.0 if entry.prior_total == 0.0 else max(weights[2], settings.x1)
-    luck = status.boldness * doubt * status.novelty**entry.total
-    luck /= 1.0 + luck
-    weigh_edges(me, row, per_count * (1.0 - luck), per_prior_count * (1.0 - luck))
-    _tilt_edges(me, row, status.tilt * math.sqrt(per_count / (1.0 + per_count)))
+    doubt = 1.0 if entry.prior_total == 0.0 else weights[UNRELATED]
+    odds = status.curiosity * doubt**2 + status.boldness * max(doubt, LEAST_DOUBT)
+    odds *= math.exp(entry.total * math.log(status.novelty))
+    unlucky = 1.0 / (1.0 + odds)
+    weigh_edges(me, row, per_count * unlucky, per_prior_count * unlucky)
+    # The mass of outcomes never seen stays put. Spread over all states it would be a teleport, which in a
+    # large world outweighs every real route. Only a blind step from a good state is charged that risk.
+    unseen = per_count * settings.concentration * unlucky
     reward = _optimistic_reward(me, state, row) if settings.learns_rewards else entry.reward
-    unseen = per_count * settings.concentration * (1.0 - luck)
-    return reward + luck * status.lucky_arrival, unseen * (1.0 - settings.x5), unseen * settings.x5
+    if settings.learns_rewards and entry.can_end and reward > status.hope:
+        # This reward includes a prize for ending, which must not be paid on mass that is moved elsewhere.
+        reward = status.hope + (reward - status.hope) * (unlucky - unseen)
+    else:
+        _tilt_edges(me, row, status.tilt * math.sqrt(per_count / (1.0 + per_count)))
+    reward += (1.0 - unlucky) * status.lucky_arrival
+    blind = entry.total + entry.prior_total == 0.0
+    if blind and _worth(me, state) > status.mean_arrival + status.mean_lag:
+        return reward, 0.0, unseen
+    return reward, unseen, 0.0

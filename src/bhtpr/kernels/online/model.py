@@ -22,8 +22,6 @@ from bhtpr.kernels.online.planning import settle
 from bhtpr.kernels.online.posterior import ATOMS
 from bhtpr.kernels.online.rows import commit_row, optimistic_row, pooled_row
 
-REVISION_GROWTH = 1.5  # what all rows share is re-estimated each time the data have grown by this factor
-
 
 @kernel
 def _rebuild(me: Learner, first_row: int, end_row: int) -> None:
@@ -63,7 +61,7 @@ def _bound_values(me: Learner) -> None:
     if discount > 0.0 and final_arrival > -math.inf and me.settings[0].model != OPTIMISTIC:
         status.ceiling = (final_arrival - arrival) / discount
         status.step_cost = status.ceiling * (1.0 - discount) - reward - arrival
-        if status.uses_mean:
+        if me.settings[0].uniform_untried:
             status.step_cost = 0.0
 
 
@@ -71,15 +69,18 @@ def _bound_values(me: Learner) -> None:
 def _reset_values(me: Learner) -> None:
     """Start from below: good news then spreads in one pass, where bad news would take hundreds."""
     status, discount = me.status[0], me.settings[0].discount
-    lowest = 0.0
-    for entry in me.rows:
-        if entry.available:
-            lowest = min(lowest, entry.reward)
-    status.arrival_total = 0.0
+    n_actions, lowest = me.settings[0].n_actions, 0.0
+    for state in range(len(me.states)):
+        best = 0.0 if me.states[state].terminal else -math.inf
+        for entry in me.rows[state * n_actions : (state + 1) * n_actions]:
+            if entry.available:
+                best = max(best, entry.reward)
+        lowest = min(lowest, best)
+    status.lowest_value = lowest / (1.0 - discount)
+    status.mean_arrival = status.mean_lag = status.rounding = 0.0
     for entry in me.states:
-        entry.value = 0.0 if entry.terminal else lowest / (1.0 - discount)
-        status.arrival_total += entry.arrival + discount * entry.value
-    status.mean_arrival = status.arrival_total / len(me.states)
+        entry.value = 0.0 if entry.terminal else status.lowest_value
+        status.mean_arrival += (entry.arrival + discount * entry.value) / len(me.states)
 
 
 @kernel
@@ -87,7 +88,8 @@ def update_model(me: Learner) -> None:
     """Rebuild the rows that have new data or, when a revision is due, every row."""
     settings, status = me.settings[0], me.status[0]
     shares_estimates = settings.learns_rewards or settings.model == AVERAGED
-    revise = status.revision_due or (shares_estimates and status.steps >= status.next_revision)
+    grown = status.steps >= status.next_revision_step or status.episodes >= status.next_revision_episode
+    revise = status.revision_due or (shares_estimates and grown)
     if revise:
         if settings.learns_rewards:
             summarise_outcomes(me)
@@ -98,7 +100,9 @@ def update_model(me: Learner) -> None:
         if status.revision_due:
             _reset_values(me)
             status.draw_due |= settings.model == SAMPLED
-        status.next_revision = int(REVISION_GROWTH * status.steps) + 2
+        # What all rows share is re-estimated ever more rarely, and never more often than its cost warrants.
+        status.next_revision_step = status.steps + 2 + max(status.steps // 2, status.n_edges // 200)
+        status.next_revision_episode = status.episodes + 50 + status.episodes // 10
     if revise and settings.model != SAMPLED:
         # Mixture's hopes are measured against its values, so after a reset those are needed first.
         for first_pass in (True, False):
@@ -107,7 +111,7 @@ def update_model(me: Learner) -> None:
             if settings.model == AVERAGED:
                 revise_mixture(me)
                 if first_pass:
-                    status.boldness = 0.0
+                    status.boldness = status.curiosity = 0.0
             _rebuild(me, 0, len(me.rows))
             if first_pass:
                 settle(me, 1e-3 * status.scale)
@@ -138,7 +142,7 @@ def load_model(
     status.epsilon, status.prior_slope = settings.epsilon, 1.0
     status.revision_due = True
     status.draw_due = settings.advice == REUSED
-    status.uses_mean = settings.uniform_untried or settings.x5 > 0.0
+    status.mean_share = settings.discount / len(me.states) if settings.uniform_untried else 0.0
     for state in range(len(me.states)):
         entry = me.states[state]
         entry.terminal, entry.arrival, entry.first_inbound = terminal[state], arrival_rewards[state], NONE
@@ -148,11 +152,11 @@ def load_model(
             me.rows[row].available = available[state, action] and not entry.terminal
             me.rows[row].reward = rewards[state, action]
             me.q[row] = -math.inf
-        if status.uses_mean and not entry.terminal:
+        if settings.uniform_untried and not entry.terminal:
             activate(me, state)
     for row in range(len(me.rows) if settings.model == SAMPLED else 0):
         for _ in range(ATOMS * me.rows[row].available):
-            status.n_atoms = add_edge(me, row // settings.n_actions, row, 0) + 1
+            status.n_atoms = add_edge(me, row // settings.n_actions, row, row // settings.n_actions) + 1
     for row in range(len(me.rows) if settings.strength > 0.0 else 0):
         for cell in range(previous.indptr[row], previous.indptr[row + 1]):
             if me.rows[row].available and previous.data[cell] > 0.0:

@@ -66,41 +66,63 @@ def _match_scales(me: Learner) -> None:
 
 
 @kernel
-def summarise_outcomes(me: Learner) -> None:
-    """Estimate the size of rewards, how their means vary between rows, and their noise within rows."""
-    settings, status = me.settings[0], me.status[0]
-    if settings.different_outcome_scales:
-        _match_scales(me)
-    trust = min(settings.strength, 1.0)
-    if settings.model == AVERAGED:
-        trust *= 1.0 - me.shares[1, WRONG_EVERYWHERE]
-    rows = centre = between = within = freedom = old_largest = 0.0
+def _moments(me: Learner, ending_weight: float) -> tuple[float, float, float, float]:
+    """Over rows with outcomes: the usual mean, a good one, their variance, and the variance within rows."""
+    status = me.status[0]
+    rows = centre = between = within = freedom = 0.0
+    highest = -math.inf
     for row in range(len(me.rows)):
         entry = me.rows[row]
-        for weight, mean, count, squares in (
+        for source, mean, count, squares in (
             (1.0, entry.reward, entry.outcomes, entry.squares),
-            (trust, prior_reward(me, row), entry.prior_outcomes, status.prior_slope**2 * entry.prior_squares),
+            (
+                status.trust,
+                prior_reward(me, row),
+                entry.prior_outcomes,
+                status.prior_slope**2 * entry.prior_squares,
+            ),
         ):
+            weight = source * (ending_weight if entry.can_end else 1.0)
             if count > 0.0 and weight > 0.0:
                 rows += weight
                 between += weight * (rows - weight) / rows * (mean - centre) ** 2
                 centre += weight * (mean - centre) / rows
                 within += weight * squares
                 freedom += weight * max(count - 1.0, 0.0)
-                old_largest = max(old_largest, weight * abs(mean))
-    largest = max(status.largest_reward, old_largest)
-    status.scale = largest if largest > 0.0 else 1.0
-    status.centre = centre
-    status.spread = (between + status.scale**2) / (rows + 1.0)
-    status.noise = (within + status.spread) / (freedom + 1.0)
+                highest = max(highest, mean) if weight > 0.5 else highest
+                status.scale = max(status.scale, weight * abs(mean))
+    # One imagined row, a whole `scale` from the rest, keeps both variances above zero.
+    spread = (between + status.scale**2) / (rows + 1.0)
+    deviation = math.sqrt(between / rows) if rows > 0.0 else 0.0
+    return centre, max(centre, min(centre + deviation, highest)), spread, (within + spread) / (freedom + 1.0)
+
+
+@kernel
+def summarise_outcomes(me: Learner) -> None:
+    """Estimate the size of rewards, how their means vary between rows, and their noise within rows."""
+    settings, status = me.settings[0], me.status[0]
+    if settings.different_outcome_scales:
+        _match_scales(me)
+    status.trust = min(settings.strength, 1.0)
+    if settings.model == AVERAGED:
+        status.trust *= 1.0 - me.shares[1, WRONG_EVERYWHERE]
+    status.scale = status.largest_reward
+    _moments(me, 1.0)
+    if status.scale == 0.0:
+        status.scale = 1.0
+    _, _, status.spread, status.ending_noise = _moments(me, 1.0)
+    # A prize or a penalty for ending an episode says little about what other steps pay.
+    status.centre, status.hope, _, status.noise = _moments(me, 1e-9)
 
 
 @kernel
 def row_noise(me: Learner, row: int) -> float:
-    """The variance of one outcome of a row: its own, shrunk towards the pooled one."""
+    """The variance of one outcome of a row: as both studies saw it, shrunk towards that of all rows."""
     entry, status = me.rows[row], me.status[0]
-    freedom = max(entry.outcomes - 1.0, 0.0) + POOLED_NOISE_WORTH
-    return (entry.squares + POOLED_NOISE_WORTH * status.noise) / freedom
+    pooled = status.ending_noise if entry.can_end else status.noise
+    squares = entry.squares + status.trust * status.prior_slope**2 * entry.prior_squares
+    freedom = max(entry.outcomes - 1.0, 0.0) + status.trust * max(entry.prior_outcomes - 1.0, 0.0)
+    return (squares + POOLED_NOISE_WORTH * pooled) / (freedom + POOLED_NOISE_WORTH)
 
 
 @kernel
@@ -108,7 +130,8 @@ def borrowed_belief(me: Learner, row: int, fraction: float) -> tuple[float, floa
     """The belief about a row's mean reward given only that fraction of the previous study."""
     entry, status = me.rows[row], me.status[0]
     borrowed = fraction * entry.prior_outcomes
-    return outcome_belief(status.centre, status.spread, prior_reward(me, row), borrowed, row_noise(me, row))
+    spread = status.scale**2 if entry.can_end else status.spread
+    return outcome_belief(status.centre, spread, prior_reward(me, row), borrowed, row_noise(me, row))
 
 
 @kernel

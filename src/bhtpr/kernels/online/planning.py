@@ -14,6 +14,7 @@ from bhtpr.kernels.online.memory import NONE, Learner
 TIE = 1e-9  # of the largest reward: actions closer than this are equally good
 ROUGH_TOLERANCE = 1e-6  # of the largest reward: enough where the model is itself a guess or a draw
 MAX_LEAPS = 40
+EXHAUSTED = 50.0  # sweeps that should have shrunk a residual by e^50 leave nothing but rounding
 
 
 @kernel
@@ -43,7 +44,7 @@ def _move(me: Learner, state: int, value: float, notify: bool) -> None:
     status, entry = me.status[0], me.states[state]
     change = value - entry.value
     entry.value = value
-    status.arrival_total += me.settings[0].discount * change
+    status.mean_lag += status.mean_share * change
     index = entry.first_inbound
     while index != NONE:
         edge = me.edges[index]
@@ -57,16 +58,12 @@ def _move(me: Learner, state: int, value: float, notify: bool) -> None:
 
 
 @kernel
-def _mean_residual(me: Learner) -> float:
-    """Rows with a uniform part share one number, the mean worth of arriving anywhere. This is its lag."""
+def _move_mean(me: Learner) -> None:
+    """Rows with a uniform part share one number, the mean worth of arriving anywhere. Bring it up to date."""
     status = me.status[0]
-    return status.arrival_total / len(me.states) - status.mean_arrival if status.uses_mean else 0.0
-
-
-@kernel
-def _move_mean(me: Learner, change: float) -> None:
+    change, status.mean_lag = status.mean_lag, 0.0
     if change != 0.0:
-        me.status[0].mean_arrival += change
+        status.mean_arrival += change
         for row in range(len(me.rows)):
             me.q[row] += me.rows[row].uniform_weight * change
 
@@ -76,7 +73,7 @@ def _sweep(me: Learner, threshold: float) -> None:
     """Gauss-Seidel sweeps, for changes that circulate. When they shrink geometrically, leap to the limit."""
     status, discount = me.status[0], me.settings[0].discount
     previous_norm = 0.0
-    leaps = 0
+    leaps = sweeps = 0
     while True:
         largest = norm = overlap = 0.0
         state = status.active_head
@@ -90,21 +87,23 @@ def _sweep(me: Learner, threshold: float) -> None:
             if abs(change) > 0.01 * threshold:
                 _move(me, state, entry.value + change, False)
             state = entry.next_active
-        _move_mean(me, _mean_residual(me))
-        if largest <= threshold:
+        _move_mean(me)
+        sweeps += 1
+        if sweeps * (1.0 - discount) > EXHAUSTED:
+            status.rounding = 2.0 * max(largest, status.rounding)
+        if largest <= max(threshold, status.rounding):
             break
         ratio = min(overlap / previous_norm, discount) if previous_norm > 0.0 else 0.0
         misfit = 1.0 - overlap * overlap / (norm * previous_norm) if ratio > 0.5 else 1.0
         previous_norm = norm
         if misfit < 0.25 * (1.0 - ratio) ** 2 and leaps < MAX_LEAPS:
-            leaps += 1
-            previous_norm = 0.0
+            leaps, sweeps, previous_norm = leaps + 1, 0, 0.0
             state = status.active_head
             while state != NONE:
                 entry = me.states[state]
                 _move(me, state, entry.value + entry.last_move * ratio / (1.0 - ratio), False)
                 state = entry.next_active
-            _move_mean(me, _mean_residual(me))
+            _move_mean(me)
     state = status.active_head
     while state != NONE:
         enqueue(me, state)
@@ -124,11 +123,11 @@ def settle(me: Learner, threshold: float) -> None:
     moves = 0
     while True:
         state = status.queue_head
-        if state == NONE and abs(_mean_residual(me)) <= threshold:
+        if state == NONE and abs(status.mean_lag) <= threshold:
             return
         if state == NONE or moves * me.settings[0].n_actions > 4 * status.active_size:
             _sweep(me, threshold)
-            moves = 0
+            moves, threshold = 0, max(threshold, status.rounding)
             continue
         entry = me.states[state]
         status.queue_head = entry.next_queued
@@ -149,7 +148,7 @@ def settle(me: Learner, threshold: float) -> None:
 @kernel
 def finest_threshold(me: Learner) -> float:
     settings, scale = me.settings[0], me.status[0].scale
-    rounding = 1e-14 * scale / (1.0 - settings.discount)
+    rounding = max(me.status[0].rounding, 1e-14 * scale / (1.0 - settings.discount))
     return max(rounding, scale * (TIE * (1.0 - settings.discount) / 4 if settings.exact else ROUGH_TOLERANCE))
 
 
@@ -165,8 +164,8 @@ def _harmless_residual(me: Learner, state: int) -> float:
     if math.isinf(lead):
         return math.inf
     if not settings.exact:
-        return lead * settings.x7
-    harmless = lead * (1.0 - settings.discount) / (4.0 if status.uses_mean else 2.0)
+        return 0.25 * max(lead, 0.05 * (1.0 - settings.discount) * abs(best - status.lowest_value))
+    harmless = lead * (1.0 - settings.discount) / (4.0 if settings.uniform_untried else 2.0)
     # Measured down from `ceiling`, every step costs at least `step_cost`, so a value near the ceiling
     # has few steps left: errors are within ρ / (step_cost - ρ) of the distance from the ceiling.
     if status.step_cost > 0.0 and lead > 0.0 and best < status.ceiling:
@@ -180,10 +179,9 @@ def plan_for(me: Learner, state: int) -> None:
     if not me.states[state].active:
         return
     status = me.status[0]
-    finest = finest_threshold(me)
     while True:
-        harmless = max(_harmless_residual(me, state), finest)
-        if status.queue_head == NONE and max(status.backlog, abs(_mean_residual(me))) <= harmless:
+        harmless = max(_harmless_residual(me, state), finest_threshold(me))
+        if status.queue_head == NONE and max(status.backlog, abs(status.mean_lag)) <= harmless:
             return
         # A lead near zero may only be stale, so tighten by stages.
         settle(me, max(0.8 * harmless, status.backlog / 64.0))
