@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from bhtpr import InputError, Study, inspect
+from bhtpr.files import delimited
 from bhtpr.files.tables import write_table
 from bhtpr.study.reading import read_records
 
@@ -57,7 +58,8 @@ def test_a_table_worked_by_hand(table):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_random_tables_agree_with_a_dictionary(seed):
+def test_random_tables_agree_with_a_dictionary(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
     rng = np.random.default_rng(seed)
     spacing = 2**55 if seed % 2 else 50  # wide times take the other way of sorting
     keys = {
@@ -72,7 +74,9 @@ def test_random_tables_agree_with_a_dictionary(seed):
     frame = pl.DataFrame(
         [(*key, *row, 0.0) for key, row in rows.items()], ["id", "t", "ok", "a", "x", "y"], orient="row"
     )
-    records = read_records(study(), frame.sample(fraction=1, shuffle=True, seed=seed))
+    frame = frame.sample(fraction=1, shuffle=True, seed=seed)
+    frame.write_csv(tmp_path / "t.csv")
+    records = read_records(study(), frame if seed < 2 else tmp_path / "t.csv")
     moved = records.next_state >= 0
     assert (
         Counter(zip(records.state[moved], records.action[moved], records.next_state[moved], strict=True))

@@ -43,6 +43,8 @@ def test_typed_timestamps_and_offsets(tmp_path):
     assert links({"t": MOMENTS}, max_gap="11h") == []
     assert links({"t": ["2025-10-26T02:10:00+01:00", "2025-10-26T02:50:00+02:00"]}, max_gap="30m") == [(1, 0)]
     assert links({"t": ["2025-01-02", "2025-01-01 20:00"]}, max_gap="4h") == [(1, 0)]
+    seconds = ["2025-01-01 08:00:00", "2025-01-01 08:00:01.5", "2025-01-01 08:00:02"]
+    assert links({"t": seconds}, max_gap="1s") == [(1, 2)]
     study = Study(columns={"participant": "id", "time": "t"}, time={"max_gap": "12h"})
     pl.DataFrame({"id": 1, "t": MOMENTS}).write_excel(tmp_path / "t.xlsx")
     for source in (tmp_path / "t.xlsx", pd.DataFrame({"id": 1, "t": pd.to_datetime(MOMENTS, utc=True)})):
@@ -63,6 +65,7 @@ def test_ambiguous_dates_are_never_guessed():
         ({"t": ["2025-01-30", "2025-02-30"]}, {}, 'row 1, column "t": "2025-02-30" is not a date'),
         ({"t": ["31/01/2025", "01/31/2025"]}, {}, "row 1.*not written like the others"),
         ({"t": ["2025-01-30 08:00Z", "2025-01-31 08:00"]}, {}, "row 1.*no time zone"),
+        ({"t": ["2025-01-30 08:00:00", "2025-01-31 08:00:00+01:00"]}, {}, "row 0.*no time zone"),
         ({"t": ["2025-01-30"]}, {"format": "%Q"}, "not the format"),
         ({"t": ["2025-01-30"]}, {"max_gap": 2}, "needs a duration"),
         ({"t": [1, 2]}, {"max_gap": "2h"}, "needs a plain number"),

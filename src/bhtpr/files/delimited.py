@@ -17,6 +17,7 @@ from bhtpr.files.headers import find_header
 
 SEPARATORS = ",\t;|"
 SAMPLE_ROWS = 500
+FEW_VALUES = 20
 BLOCK_CHARACTERS = 4 * 2**20
 MAX_LINE_CHARACTERS = 2**20
 MAX_CELL_LINES = 1000
@@ -51,12 +52,15 @@ class DelimitedFile:
         """The columns at `positions`, named by position. Those in `labels` are never read as numbers."""
         # One column more than the header has catches a row that an unquoted separator has shifted.
         text: dict[str, Any] = dict.fromkeys(map(str, range(len(self.header) + 1)), pl.String)
-        text |= {str(position): pl.Categorical(pl.Categories.random()) for position in labels}
         typed, markers = dict(text), {}
-        for position in set(positions) - set(labels):
-            typed[str(position)], marker = self._sample_type(position)
-            if marker:
-                markers[str(position)] = marker
+        for position in positions:
+            name, cells = str(position), {row[position] for row in self._sample if position < len(row)} - {""}
+            dtype, marker = (None, None) if position in labels else self._number_type(cells)
+            if dtype:
+                typed[name] = dtype
+                markers |= {name: marker} if marker else {}
+            elif len(cells) <= FEW_VALUES:
+                typed[name] = text[name] = pl.Categorical(pl.Categories.random())
         widened = {name: pl.Float64 if dtype == pl.Int64 else dtype for name, dtype in typed.items()}
         attempts = [(typed, markers), (widened, markers), (text, {})]
         with self._open() as file, ThreadPoolExecutor(1) as pool:
@@ -92,9 +96,8 @@ class DelimitedFile:
         # Semicolons come from the countries that write a thousand as 1.000.
         return Notation(None) if self.separator == ";" and marked and not proven else PLAIN
 
-    def _sample_type(self, position: int) -> tuple[Any, str | None]:
-        """The fastest type that the first rows of a column fit, and their word for a missing value."""
-        cells = {row[position] for row in self._sample if position < len(row)} - {""}
+    def _number_type(self, cells: set[str]) -> tuple[Any, str | None]:
+        """The fastest numeric type, if any, that these cells fit, and their word for a missing value."""
         markers = {cell for cell in cells if cell.casefold() in MISSING_TEXT}
         for shape, dtype in _SHAPES:
             if (
@@ -103,7 +106,7 @@ class DelimitedFile:
                 and all(map(shape.fullmatch, cells - markers))
             ):
                 return dtype, min(markers, default=None)
-        return pl.String, None
+        return None, None
 
     def _parse(
         self, block: str, row: int, positions: Sequence[int], attempts: Sequence[tuple[dict, dict]]

@@ -23,6 +23,14 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def with_range(value: float, spread: float) -> str:
+    """A value and its range, to the precision that the range allows."""
+    if not 0 < spread < math.inf:
+        return amount(value)
+    decimals = max(0, 1 - math.floor(math.log10(spread)))
+    return "{:,.{n}f} ({:,.{n}f} to {:,.{n}f})".format(value, value - spread, value + spread, n=decimals)
+
+
 def chance(probability: float) -> str:
     """A percentage that never rounds to a certainty."""
     return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
@@ -97,6 +105,7 @@ def write_inspection(found: Inspection, path: str | Path) -> None:
         clear=CLEAR,
         leaning=LEANING,
         amount=amount,
+        with_range=with_range,
         chance=chance,
     )
 

@@ -7,11 +7,12 @@ import polars as pl
 from bhtpr.files.cells import MISSING_TEXT
 from bhtpr.files.rows import Rows
 
-_CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
+# Whole seconds come first, as Polars parses a fixed width several times faster.
+_CLOCKS = ["%H:%M:%S", "%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 _ENDINGS = [
     "",
     *(f"{joint}{clock}" for clock in _CLOCKS for joint in (" ", "T", ", ")),
-    *(f"{joint}{clock}{zone}" for clock in _CLOCKS[:2] for joint in " T" for zone in ("%#z", " %#z", " UTC")),
+    *(f"{joint}{clock}{zone}" for clock in _CLOCKS[:3] for joint in " T" for zone in ("%#z", " %#z", " UTC")),
 ]
 _CLEAR = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"]
 _CLEAR += ["%d %B %Y", "%d-%B-%Y", "%d-%B-%y", "%d%B%Y", "%B %d, %Y", "%B %d %Y"]

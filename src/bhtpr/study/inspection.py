@@ -14,7 +14,8 @@ from bhtpr.study.spec import Study
 if TYPE_CHECKING:
     from bhtpr.study.policy import ImpliedPolicy
 
-CLEAR, LEANING = 0.95, 0.8
+# Clear is where a gain's 95% range leaves out zero.
+CLEAR, LEANING = 0.975, 0.8
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ study's, and the fixed one of a trial's export.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 EXPORT_MARK = "bhtpr_export"
 EXPORT_VERSION = 1
 EXPORT_COLUMNS = ("participant", "time", "available", "action", "reward", "policy")
+_PARTS_OF_DAY = ["am", "morning", "noon", "midday", "lunch", "afternoon", "pm", "evening", "night"]
 _RESERVED = {*EXPORT_COLUMNS, EXPORT_MARK, "probability", "episode", "state", "fallback", "reason"}
 _RESERVED |= {"unavailable_reason", "draw", "logged_at", "version", "other_context"}
 
@@ -73,14 +74,22 @@ def export_name(column: str) -> str:
     return f"context_{column}" if name in _RESERVED else column
 
 
+def natural_order(values: Iterable[Any]) -> tuple | None:
+    """Numbers, or parts of the day, from earliest to latest. None for other values."""
+    meanings: set[Any] = {meaning(value) for value in values}
+    if all(isinstance(value, float) for value in meanings):
+        return tuple(sorted(meanings))
+    return tuple(sorted(meanings, key=_PARTS_OF_DAY.index)) if meanings <= set(_PARTS_OF_DAY) else None
+
+
 def own_layout(study: "Study") -> Layout:
     missing = missing_markers(study.missing)
-    # Numbers have an order of their own, so a state variable's levels give a time column's cycle.
-    cycles = {
-        variable.column: tuple(sorted(variable.levels, key=float))
-        for variable in study.state
-        if variable.levels and not any(isinstance(level, str) for level in variable.levels)
+    orders = {
+        each.column: natural_order(each.levels or ())
+        for each in study.state
+        if each.column in study.columns.time
     }
+    cycles = {column: order for column, order in orders.items() if order}
     return Layout(
         kind="own",
         **study.columns.model_dump(),

@@ -6,46 +6,53 @@ import numpy as np
 import polars as pl
 
 from bhtpr.files.cells import MISSING_TEXT, meaning, unguarded
-from bhtpr.files.rows import Rows
+from bhtpr.files.rows import PIECE, Rows
 from bhtpr.study.states import MISSING
 
+_NOBODY = ("", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", ".")
 
-def number_participants(rows: Rows, column: str, exact: bool, notes: list[str]) -> np.ndarray:
-    """Number ids in order of first appearance. `exact` is for ids that a trial has already accepted."""
-    numbers: dict[str, int] = {}
 
-    def number_of(cell: Any) -> int:
-        text = (
-            "" if cell is None else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-        )
-        if not exact:
+class Participants:
+    """Numbers ids in order of first appearance, a batch at a time.
+
+    Cells are looked up by a 64-bit hash, which is several times faster than by their text.
+    """
+
+    def __init__(self, column: str, exact: bool) -> None:
+        self._column, self._exact = column, exact  # exact: a trial has already accepted these ids
+        self._numbers: dict[str, int] = {}
+        self._known = pl.DataFrame(schema={"hash": pl.UInt64, "number": pl.Int32})
+
+    def number(self, rows: Rows) -> np.ndarray:
+        if not len(rows):
+            return np.zeros(0, np.int32)
+        hashes = rows.frame[self._column].hash().to_numpy()
+        starts = np.flatnonzero(np.append(True, hashes[1:] != hashes[:-1]))
+        heads = pl.Series("hash", hashes[starts])
+        known = self._known.filter(pl.col("hash").is_in(heads.implode()))
+        is_new = heads.is_first_distinct() & ~heads.is_in(known["hash"].implode())
+        at = starts[is_new.to_numpy()]
+        cells = rows.frame[self._column].gather(at)
+        numbers = [self._number_of(cell, rows, index) for cell, index in zip(cells, at.tolist(), strict=True)]
+        new = pl.DataFrame({"hash": hashes[at], "number": numbers}, schema=known.schema)
+        self._known, known = self._known.vstack(new), known.vstack(new)
+        numbered = heads.replace_strict(known["hash"], known["number"]).to_numpy()
+        return np.repeat(numbered, np.diff(starts, append=len(hashes)))
+
+    def notes(self) -> list[str]:
+        alike = len(self._numbers) - len({text.casefold() for text in self._numbers})
+        note = f"{alike} participant id(s) differ from another only in letter case, and were kept apart."
+        return [note] if alike else []
+
+    def _number_of(self, cell: Any, rows: Rows, index: int) -> int:
+        text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+        if not self._exact:
             text = unguarded(text).strip()
             if "\ufffd" in text:
-                raise ValueError('has letters that could not be read. Save the table as "CSV UTF-8".')
-            if text in ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "."):
+                rows.fail(index, self._column, 'has unreadable letters. Save the table as "CSV UTF-8".')
+            if text in _NOBODY:
                 return MISSING
-        return numbers.setdefault(text, len(numbers)) if text else MISSING
-
-    codes = rows.translate(column, number_of, np.int32)
-    if alike := len(numbers) - len({text.casefold() for text in numbers}):
-        notes.append(
-            f"{alike} participant id(s) differ from another only in letter case, and were kept apart."
-        )
-    return _renumbered(codes)
-
-
-def _renumbered(codes: np.ndarray) -> np.ndarray:
-    """Codes from 0 in order of first appearance. Missing ones stay missing."""
-    if not len(codes):
-        return codes
-    heads = codes[np.concatenate([[True], codes[1:] != codes[:-1]])]
-    seen = pl.Series(heads).unique(maintain_order=True).to_numpy()
-    seen = seen[seen != MISSING]
-    if np.array_equal(seen, np.arange(len(seen))):
-        return codes
-    numbers = np.full(int(seen.max()) + 2, MISSING, np.int32)
-    numbers[seen] = np.arange(len(seen))
-    return numbers[codes]
+        return self._numbers.setdefault(text, len(self._numbers))
 
 
 def number_series(rows: Rows, column: str, participant: np.ndarray) -> np.ndarray:
@@ -82,6 +89,13 @@ def sort_order(series: np.ndarray, ticks: np.ndarray) -> np.ndarray | None:
     if not _fits(int(series.max()) + 1, len(series)):
         return by_time[np.argsort(series, kind="stable")]
     return by_time[_order_of(series.astype(np.int64))]
+
+
+def reordered(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    result = np.empty_like(values)
+    for start in range(0, len(order), PIECE):
+        values.take(order[start : start + PIECE], out=result[start : start + PIECE], mode="wrap")
+    return result
 
 
 def _fits(n_keys: int, n_rows: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +23,7 @@ from bhtpr.study.layout import (
     previous_layout,
 )
 from bhtpr.study.linking import link
-from bhtpr.study.ordering import number_participants, number_series, sort_order
+from bhtpr.study.ordering import Participants, number_series, reordered, sort_order
 from bhtpr.study.records import Records
 from bhtpr.study.schedule import consecutive
 from bhtpr.study.sections import Previous
@@ -45,9 +46,9 @@ def read_records(
     placed = times.known & (arrays.get("series", arrays["participant"]) != MISSING)
     arrays["ticks"], times.ticks = times.ticks, times.ticks[:0].copy()
     if not placed.all():
-        _take(arrays, placed)
+        _keep(arrays, placed)
     dropped = {"no participant or time": rows - len(arrays["row"])}
-    _take(arrays, sort_order(arrays.get("series", arrays["participant"]), arrays["ticks"]))
+    _sort(arrays)
     dropped["duplicate"] = _remove_duplicates(arrays, table, layout)
 
     series, ticks = arrays.pop("series", arrays["participant"]), arrays.pop("ticks")
@@ -92,6 +93,8 @@ def _load(
 ) -> tuple[Arrays, Times, int]:
     """Encode the values batch by batch. Only the columns that order the rows are ever held whole."""
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
+    participants = Participants(layout.participant, exact=layout.kind == "export")
+    timing = [*filter(None, [layout.episode]), *layout.time]
     batches, count = [], 0
     version = [EXPORT_MARK] if table.has(EXPORT_MARK) else []
     for rows in table.batches([*layout.columns, *controls, *version], label_columns(layout)):
@@ -106,12 +109,13 @@ def _load(
             rows.require(readable, EXPORT_MARK, "is a newer export format. Upgrade bhtpr.")
         for name, values in encode(rows, layout, controls).items():
             parts[name].append(values)
-        batches.append(replace(rows, frame=pl.DataFrame([_compact(rows.frame[key]) for key in layout.keys])))
+        parts["participant"].append(participants.number(rows))
+        batches.append(replace(rows, frame=pl.DataFrame({key: _compact(rows.frame[key]) for key in timing})))
     keys = concatenate(batches)
     del batches
     arrays = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     arrays["row"] = keys.positions
-    arrays["participant"] = number_participants(keys, layout.participant, layout.kind == "export", notes)
+    notes += participants.notes()
     if layout.episode:
         arrays["series"] = number_series(keys, layout.episode, arrays["participant"])
     return arrays, read_times(keys, layout, notes), count
@@ -124,10 +128,19 @@ def _compact(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.Int32) if low is not None and max(-low, high) < 2**30 else cells
 
 
-def _take(arrays: Arrays, which: np.ndarray | None) -> None:
-    if which is not None:
-        for name, values in arrays.items():
-            arrays[name] = values[which]
+def _keep(arrays: Arrays, kept: np.ndarray) -> None:
+    for name, values in arrays.items():
+        arrays[name] = values[kept]
+
+
+def _sort(arrays: Arrays) -> None:
+    order = sort_order(arrays.get("series", arrays["participant"]), arrays["ticks"])
+    if order is not None:
+        names = list(arrays)
+        with ThreadPoolExecutor(2) as pool:  # the time goes on waiting for memory
+            arrays |= zip(
+                names, pool.map(lambda name: reordered(arrays.pop(name), order), names), strict=True
+            )
 
 
 def _remove_duplicates(arrays: Arrays, table: Table, layout: Layout) -> int:
@@ -137,7 +150,7 @@ def _remove_duplicates(arrays: Arrays, table: Table, layout: Layout) -> int:
         _check_duplicates(table, layout, arrays["row"][repeats - 1], arrays["row"][repeats])
         kept = np.ones(len(ticks), bool)
         kept[repeats] = False
-        _take(arrays, kept)
+        _keep(arrays, kept)
     return len(repeats)
 
 

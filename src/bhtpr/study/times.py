@@ -11,13 +11,12 @@ import polars as pl
 from bhtpr.files.cells import meaning, number, quoted
 from bhtpr.files.rows import Rows, factorize
 from bhtpr.study.dates import timestamps
-from bhtpr.study.layout import Layout
+from bhtpr.study.layout import Layout, natural_order
 from bhtpr.study.live_time import MAX_INDEX
 from bhtpr.study.schedule import DAY
 from bhtpr.study.states import MISSING, Codes
 
 FRACTION_SCALE = 10**6
-_PARTS_OF_DAY = ["am", "morning", "noon", "midday", "lunch", "afternoon", "pm", "evening", "night"]
 _CLOCK = re.compile(r"(?:1899-12-3[01] )?([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:\.[0-9]*)?)? ?(am|pm)?")
 
 
@@ -99,15 +98,12 @@ def _with_cycle(times: Times, rows: Rows, column: str, layout: Layout, notes: li
         if column == layout.time[-1] and any(_CLOCK.fullmatch(str(value)) for value in values):
             clock = rows.translate(column, lambda cell: _clock(cell, missing), np.int64)
             return Times(times.ticks.astype(np.int64) * DAY + clock, times.known & (clock >= 0), True, None)
-        if values <= set(_PARTS_OF_DAY):
-            cycle = tuple(part for part in _PARTS_OF_DAY if part in values)
-        else:
+        cycle = natural_order(values)
+        if cycle is None:
             rows.translate(column, lambda cell: _ordered(cell, missing, rows), np.float64)
-            cycle = tuple(sorted(value for value in values if isinstance(value, float)))
+            cycle = ()
         shown = ", ".join(map(quoted, cycle[:24])) + (", ..." if len(cycle) > 24 else "")
-        notes.append(
-            f"The time column {quoted(column)} was taken to run through {shown} and then start again."
-        )
+        notes.append(f"The time column {quoted(column)} was taken to run through {shown}, then start again.")
     codes = Codes({step: index for index, step in enumerate(cycle)}, missing, "values in time.cycles")
     place = rows.translate(column, lambda cell: codes.index_of(cell, rows.notation), np.int32)
     rows.require(
