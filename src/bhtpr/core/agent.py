@@ -228,6 +228,9 @@ class Agent:
             array = getattr(self._learner, name)
             grown[name] = array if len(array) - used >= 128 else np.resize(array, 2 * len(array))
             spare.append(len(grown[name]) - int(used))
+        grown["links"] = self._learner.links
+        if grown["edges"] is not self._learner.edges:
+            grown["links"] = np.resize(grown["links"], 2 * len(grown["links"]))
         self._learner, self._room = self._learner._replace(**grown), min(spare)
 
 

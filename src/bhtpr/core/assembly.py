@@ -17,6 +17,7 @@ from bhtpr.kernels.online.memory import Learner, Sparse
 from bhtpr.kernels.online.model import load_model
 from bhtpr.kernels.online.posterior import ATOMS
 
+MAX_EDGES = 500_000_000  # so that links have 32-bit indexes
 _MODELS = {"mixture": memory.AVERAGED, "posterior-sampling": memory.SAMPLED, "r-max": memory.OPTIMISTIC}
 _ADVICE = {"bhtpr": memory.TESTED, "policy-reuse": memory.REUSED}
 
@@ -45,7 +46,7 @@ def _settings(method: Method, n_actions: int, learns_rewards: bool) -> np.ndarra
         "model": _MODELS.get(method.kind, memory.POOLED),
         "advice": _ADVICE.get(method.kind, memory.CONSTANT),
         "exact": method.kind not in ("mixture", "posterior-sampling", "power-prior"),
-        "uniform_untried": given.get("untried") == "uniform" or method.kind in ("power-prior", "mixture"),
+        "uniform_untried": given.get("untried") == "uniform" or method.kind == "power-prior",
         "fading_pseudocount": given.get("prior_pseudocount") == "fading",
         "strength": given.get("magnitude", given.get("use_prior", 0.0)),
     }
@@ -109,13 +110,17 @@ def assemble(
     settings = _settings(method, task.n_actions, task.rewards is None)
     borrows, n_rows = settings["strength"][0] > 0, task.n_states * task.n_actions
     atoms = ATOMS * n_rows if isinstance(method, methods.PosteriorSampling) else 0
+    n_edges = new_edges + atoms + (prior.counts.nnz if borrows else 0)
+    if n_edges > MAX_EDGES:
+        raise InputError(f"{n_edges:,} distinct transitions are over the limit of {MAX_EDGES:,}.")
     advice = _advice(task, method, prior)
     me = Learner(
         settings=settings,
         status=np.zeros(1, memory.STATUS),
         states=np.zeros(task.n_states, memory.STATE),
         rows=np.zeros(n_rows, memory.ROW),
-        edges=np.empty(new_edges + atoms + (prior.counts.nnz if borrows else 0), memory.EDGE),
+        edges=np.empty(n_edges, memory.EDGE),
+        links=np.empty(memory.LINKS_PER_EDGE * n_edges, memory.LINK),
         q=np.empty(n_rows),
         path=np.empty(path_length, memory.STEP),
         advice=read_only(np.empty((0, 0)) if advice is None else advice[0]),

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core import event
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,6 +56,10 @@ def kernel(function: Function) -> Function:
 def allocating_kernel(function: Function) -> Function:
     """Compile a function that creates or returns arrays, or that Python passes a Generator."""
     return _compile(function, _nrt=True, no_cfunc_wrapper=True)
+
+
+# For the innermost functions, which only kernels call: passing their arguments costs as much as their work.
+inlined = register_jitable(forceinline=True, _nrt=False)
 
 
 class _CompilationNotice(event.Listener):

@@ -1,7 +1,7 @@
 """What a learner holds. Row s*A + a is one state and action; an edge is one next state of a row.
 
-Edges exist only for transitions that were seen, and are chained twice: by row, to rebuild a row's model,
-and by next state, to tell the rows that lead to a state that its value has moved.
+Edges exist only for transitions that were seen, and are chained by row. Each also has a link, in a block
+that belongs to its next state, so that a change of that state's value reaches the rows that lead there.
 """
 
 from typing import NamedTuple
@@ -35,13 +35,13 @@ STATUS = _record(
     scale largest_reward reward_range trust centre hope spread noise ending_noise lowest_value prior_slope prior_offset
     backlog rounding mean_share mean_lag mean_arrival lucky_arrival ceiling step_cost
     curiosity boldness novelty tilt retries novel_retries""",
-    integers="""steps episodes path_length n_edges n_atoms next_revision_step next_revision_episode reuse_episodes
+    integers="""steps episodes path_length n_edges n_links n_atoms next_revision_step next_revision_episode reuse_episodes
     queue_head queue_tail pending_head active_head stale_head active_size""",
     flags="draw_due revision_due reusing",
 )
 STATE = _record(
     floats="value arrival last_move log_odds same similar outcome_same outcome_similar",
-    indexes="first_inbound next_queued next_pending next_active",
+    indexes="first_link n_links next_queued next_pending next_active",
     flags="terminal advised queued pending active",
 )
 ROW = _record(
@@ -50,7 +50,9 @@ ROW = _record(
     indexes="first_edge next_stale",
     flags="available can_end stale",
 )
-EDGE = _record(floats="weight count prior_count", indexes="row source target next_in_row next_inbound")
+EDGE = _record(floats="weight count prior_count", indexes="row source target next_in_row slot")
+LINK = _record(floats="weight", indexes="row source")
+LINKS_PER_EDGE = 4  # blocks double and are never reused, which at worst takes this much room
 STEP = _record(floats="reward log_odds", indexes="edge")
 
 
@@ -60,6 +62,7 @@ class Learner(NamedTuple):
     states: np.ndarray
     rows: np.ndarray
     edges: np.ndarray
+    links: np.ndarray
     q: np.ndarray  # (S*A,): the value of repeating an action until the state changes
     path: np.ndarray  # this episode's steps
     advice: np.ndarray  # (S, A): the policy that is followed with probability w(s)
@@ -88,10 +91,22 @@ def activate(me: Learner, state: int) -> None:
 
 @kernel
 def link_inbound(me: Learner, index: int) -> None:
-    edge = me.edges[index]
-    if edge.target != edge.source:
-        edge.next_inbound = me.states[edge.target].first_inbound
-        me.states[edge.target].first_inbound = index
+    """Give an edge a link. A state's links to itself are solved in closed form, and ends never move."""
+    status, edge = me.status[0], me.edges[index]
+    target = me.states[edge.target]
+    edge.slot = NONE
+    if edge.target == edge.source or target.terminal:
+        return
+    used = target.n_links
+    if used == 0 or (used >= 4 and used & (used - 1) == 0):
+        for slot in range(used):
+            me.links[status.n_links + slot] = me.links[target.first_link + slot]
+        target.first_link = status.n_links
+        status.n_links += max(4, 2 * used)
+    link = me.links[target.first_link + used]
+    link.weight, link.row, link.source = 0.0, edge.row, edge.source
+    edge.slot = used
+    target.n_links += 1
 
 
 @kernel

@@ -16,7 +16,7 @@ from bhtpr.kernels.evidence import (
     log_predictive,
     share_posterior,
 )
-from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.jit import inlined, kernel
 from bhtpr.kernels.online.memory import NONE, Learner
 from bhtpr.kernels.online.outcomes import reward_belief, test_outcomes
 from bhtpr.kernels.online.rows import weigh_edges
@@ -26,7 +26,7 @@ USUAL_ROWS = 200.0  # the size of world at which the next constant and `patience
 CURIOSITY = 0.08
 CAMPAIGN_ODDS, CAMPAIGN_TILT = 4000.0, 3.7
 LEAST_DOUBT = 0.1  # a state's other actions can all match while one differs, as when a door has opened
-LEAST_NOVELTY, MOST_NOVELTY = 0.3, 0.8  # between them it follows how often a second try surprised
+LEAST_NOVELTY, MOST_NOVELTY = 0.45, 0.8  # between them it follows how often a second try surprised
 UNSEEN_PRIZE = 0.1  # of the largest reward: how far an unknown outcome may beat the best one known
 
 
@@ -68,7 +68,7 @@ def reweigh_state(me: Learner, state: int, always: bool) -> bool:
     return True
 
 
-@kernel
+@inlined
 def _worth(me: Learner, state: int) -> float:
     return me.states[state].arrival + me.settings[0].discount * me.states[state].value
 
@@ -99,23 +99,22 @@ def revise_mixture(me: Learner) -> None:
     status.novelty = min(MOST_NOVELTY, max(LEAST_NOVELTY, 2.0 * surprising))
 
 
-@kernel
-def _tilt_edges(me: Learner, row: int, tilt: float) -> None:
+@inlined
+def _tilt_edges(me: Learner, state: int, row: int, tilt: float) -> None:
     """Shift probability towards better next states, raising the mean by `tilt` standard deviations."""
-    first = me.rows[row].first_edge
-    mass = mean = squares = 0.0
+    first, here = me.rows[row].first_edge, _worth(me, state)
+    mass = gains = squares = 0.0
     index = first
     while index != NONE:
         edge = me.edges[index]
-        if edge.weight > 0.0:
-            gap = _worth(me, edge.target) - mean
-            mass += edge.weight
-            mean += gap * edge.weight / mass
-            squares += gap * gap * edge.weight * (mass - edge.weight) / mass
+        gain = _worth(me, edge.target) - here
+        mass += edge.weight
+        gains += edge.weight * gain
+        squares += edge.weight * gain * gain
         index = edge.next_in_row
-    if squares <= mass * (1e-6 * me.status[0].scale) ** 2:
+    if mass * squares - gains * gains <= mass * (1e-9 * squares + mass * (1e-6 * me.status[0].scale) ** 2):
         return
-    slope = tilt / math.sqrt(squares / mass)
+    mean, slope = here + gains / mass, tilt * mass / math.sqrt(mass * squares - gains * gains)
     tilted = 0.0
     index = first
     while index != NONE:
@@ -123,7 +122,8 @@ def _tilt_edges(me: Learner, row: int, tilt: float) -> None:
         edge.weight *= max(0.05, 1.0 + slope * (_worth(me, edge.target) - mean))
         tilted += edge.weight
         index = edge.next_in_row
-    index = first
+    # A linear tilt keeps the mass, unless it had to stop short of negative probabilities.
+    index = first if tilted > mass * (1.0 + 1e-12) else NONE
     while index != NONE:
         me.edges[index].weight *= mass / tilted
         index = me.edges[index].next_in_row
@@ -143,7 +143,7 @@ def _optimistic_reward(me: Learner, state: int, row: int) -> float:
     return reward
 
 
-@kernel
+@inlined
 def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float, float]:
     settings, status, entry, held = me.settings[0], me.status[0], me.rows[row], me.states[state]
     weights = (held.same, held.similar, max(0.0, 1.0 - held.same - held.similar))
@@ -166,7 +166,7 @@ def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float, float
         # This reward includes a prize for ending, which must not be paid on mass that is moved elsewhere.
         reward = status.hope + (reward - status.hope) * (unlucky - unseen)
     else:
-        _tilt_edges(me, row, status.tilt * math.sqrt(per_count / (1.0 + per_count)))
+        _tilt_edges(me, state, row, status.tilt * math.sqrt(per_count / (1.0 + per_count)))
     reward += (1.0 - unlucky) * status.lucky_arrival
     blind = entry.total + entry.prior_total == 0.0
     if blind and _worth(me, state) > status.mean_arrival + status.mean_lag:

@@ -101,7 +101,7 @@ def update_model(me: Learner) -> None:
             _reset_values(me)
             status.draw_due |= settings.model == SAMPLED
         # What all rows share is re-estimated ever more rarely, and never more often than its cost warrants.
-        status.next_revision_step = status.steps + 2 + max(status.steps // 2, status.n_edges // 200)
+        status.next_revision_step = status.steps + 2 + max(status.steps, status.n_edges // 100)
         status.next_revision_episode = status.episodes + 50 + status.episodes // 10
     if revise and settings.model != SAMPLED:
         # Mixture's hopes are measured against its values, so after a reset those are needed first.
@@ -142,18 +142,15 @@ def load_model(
     status.epsilon, status.prior_slope = settings.epsilon, 1.0
     status.revision_due = True
     status.draw_due = settings.advice == REUSED
-    status.mean_share = settings.discount / len(me.states) if settings.uniform_untried else 0.0
     for state in range(len(me.states)):
         entry = me.states[state]
-        entry.terminal, entry.arrival, entry.first_inbound = terminal[state], arrival_rewards[state], NONE
+        entry.terminal, entry.arrival = terminal[state], arrival_rewards[state]
         for action in range(settings.n_actions):
             row = state * settings.n_actions + action
             me.rows[row].first_edge = NONE
             me.rows[row].available = available[state, action] and not entry.terminal
             me.rows[row].reward = rewards[state, action]
             me.q[row] = -math.inf
-        if settings.uniform_untried and not entry.terminal:
-            activate(me, state)
     for row in range(len(me.rows) if settings.model == SAMPLED else 0):
         for _ in range(ATOMS * me.rows[row].available):
             status.n_atoms = add_edge(me, row // settings.n_actions, row, row // settings.n_actions) + 1
@@ -164,5 +161,10 @@ def load_model(
                 me.edges[index].prior_count = previous.data[cell]
                 me.rows[row].prior_total += previous.data[cell]
                 me.states[row // settings.n_actions].advised = True
+    for row in range(len(me.rows)):
+        blind = settings.model == AVERAGED and me.rows[row].prior_total == 0.0
+        if me.rows[row].available and (settings.uniform_untried or blind):
+            status.mean_share = settings.discount / len(me.states)
+            activate(me, row // settings.n_actions)
     if not settings.learns_rewards:
         _bound_values(me)

@@ -4,29 +4,34 @@
 pushes the change into the rows that lead there. Residuals too small to matter yet are left pending, and
 `backlog` bounds them. With residuals of at most ρ, no q is further from its optimum than ρ times the
 expected number of discounted steps left, so planning stops once the best action leads by more than that.
+
+Methods that are not `exact` plan roughly: they leave out the factor for the steps left.
 """
 
 import math
 
-from bhtpr.kernels.jit import kernel
+import numpy as np
+
+from bhtpr.kernels.jit import inlined, kernel
 from bhtpr.kernels.online.memory import NONE, Learner
 
 TIE = 1e-9  # of the largest reward: actions closer than this are equally good
 ROUGH_TOLERANCE = 1e-6  # of the largest reward: enough where the model is itself a guess or a draw
+ROUGH_SHARE = 0.35  # of the best action's lead: the residual that rough planning leaves
 MAX_LEAPS = 40
 EXHAUSTED = 50.0  # sweeps that should have shrunk a residual by e^50 leave nothing but rounding
 
 
-@kernel
+@inlined
 def best_q(me: Learner, state: int) -> float:
-    n_actions = me.settings[0].n_actions
-    best = -math.inf
-    for row in range(state * n_actions, (state + 1) * n_actions):
+    n_actions = np.uint64(me.settings[0].n_actions)
+    best, first = -math.inf, np.uint64(state) * n_actions
+    for row in range(first, first + n_actions):
         best = max(best, me.q[row])
     return best
 
 
-@kernel
+@inlined
 def enqueue(me: Learner, state: int) -> None:
     status, entry = me.status[0], me.states[state]
     if not entry.queued:
@@ -39,22 +44,24 @@ def enqueue(me: Learner, state: int) -> None:
         status.queue_tail = state
 
 
-@kernel
+@inlined
 def _move(me: Learner, state: int, value: float, notify: bool) -> None:
     status, entry = me.status[0], me.states[state]
     change = value - entry.value
     entry.value = value
     status.mean_lag += status.mean_share * change
-    index = entry.first_inbound
-    while index != NONE:
-        edge = me.edges[index]
-        before = me.q[edge.row]
-        after = before + edge.weight * change
-        me.q[edge.row] = after
+    # Unsigned indexes spare a test for negative ones in the learner's innermost loop.
+    q, links, first, margin = me.q, me.links, np.uint32(entry.first_link), 2.0 * status.backlog
+    for slot in range(np.uint64(first), np.uint64(first) + np.uint64(entry.n_links)):
+        link = links[slot]
+        before = q[np.uint32(link.row)]
+        after = before + link.weight * change
+        q[np.uint32(link.row)] = after
         # A row that is not the best, before or after, leaves its state's residual as it was.
-        if notify and max(before, after) >= me.states[edge.source].value - 2.0 * status.backlog:
-            enqueue(me, edge.source)
-        index = edge.next_inbound
+        if notify:
+            source = me.states[np.uint32(link.source)]
+            if (max(before, after) >= source.value - margin) & (not source.queued):
+                enqueue(me, link.source)
 
 
 @kernel
@@ -125,7 +132,7 @@ def settle(me: Learner, threshold: float) -> None:
         state = status.queue_head
         if state == NONE and abs(status.mean_lag) <= threshold:
             return
-        if state == NONE or moves * me.settings[0].n_actions > 4 * status.active_size:
+        if state == NONE or moves * me.settings[0].n_actions > 2 * status.active_size:
             _sweep(me, threshold)
             moves, threshold = 0, max(threshold, status.rounding)
             continue
@@ -152,6 +159,12 @@ def finest_threshold(me: Learner) -> float:
     return max(rounding, scale * (TIE * (1.0 - settings.discount) / 4 if settings.exact else ROUGH_TOLERANCE))
 
 
+@inlined
+def _slight(me: Learner, value: float) -> float:
+    """A small part of what one step's delay costs at this value."""
+    return 0.025 * (1.0 - me.settings[0].discount) * abs(value - me.status[0].lowest_value)
+
+
 @kernel
 def _harmless_residual(me: Learner, state: int) -> float:
     """The largest residual that cannot change which action is best in `state`."""
@@ -164,7 +177,7 @@ def _harmless_residual(me: Learner, state: int) -> float:
     if math.isinf(lead):
         return math.inf
     if not settings.exact:
-        return 0.25 * max(lead, 0.05 * (1.0 - settings.discount) * abs(best - status.lowest_value))
+        return max(ROUGH_SHARE * lead, _slight(me, best))
     harmless = lead * (1.0 - settings.discount) / (4.0 if settings.uniform_untried else 2.0)
     # Measured down from `ceiling`, every step costs at least `step_cost`, so a value near the ceiling
     # has few steps left: errors are within ρ / (step_cost - ρ) of the distance from the ceiling.
@@ -182,6 +195,12 @@ def plan_for(me: Learner, state: int) -> None:
     while True:
         harmless = max(_harmless_residual(me, state), finest_threshold(me))
         if status.queue_head == NONE and max(status.backlog, abs(status.mean_lag)) <= harmless:
-            return
+            break
         # A lead near zero may only be stale, so tighten by stages.
         settle(me, max(0.8 * harmless, status.backlog / 64.0))
+    # Rough planning could leave an error in every state of a loop and circle it for ever. Backing up the
+    # states that are acted in, as real-time dynamic programming does, wears any such loop down.
+    if not me.settings[0].exact:
+        best = best_q(me, state)
+        if abs(best - me.states[state].value) > _slight(me, best):
+            _move(me, state, best, True)

@@ -40,6 +40,7 @@ def _draw_row(me: Learner, row: int, rng: np.random.Generator) -> None:
     while index != NONE:
         edge = me.edges[index]
         edge.weight /= mass
+        edge.slot = NONE
         if edge.weight > 0.0:
             link_inbound(me, index)
         index = edge.next_in_row
@@ -48,8 +49,9 @@ def _draw_row(me: Learner, row: int, rng: np.random.Generator) -> None:
 @kernel
 def draw_model(me: Learner, rng: np.random.Generator) -> None:
     settings = me.settings[0]
+    me.status[0].n_links = 0
     for entry in me.states:
-        entry.first_inbound = NONE
+        entry.n_links = 0
     for row in range(len(me.rows)):
         if me.rows[row].available:
             _draw_row(me, row, rng)

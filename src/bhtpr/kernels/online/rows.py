@@ -1,12 +1,12 @@
 """Turning a row's model into the planner's terms, and the models of the paper's methods and of R-max."""
 
-from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.jit import inlined, kernel
 from bhtpr.kernels.online.memory import NONE, Learner
 from bhtpr.kernels.online.outcomes import prior_reward
 from bhtpr.kernels.online.planning import enqueue
 
 
-@kernel
+@inlined
 def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float) -> None:
     index = me.rows[row].first_edge
     while index != NONE:
@@ -15,7 +15,7 @@ def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float)
         index = edge.next_in_row
 
 
-@kernel
+@inlined
 def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, uniform: float) -> None:
     """Set `q` from a row whose edges hold probabilities; `stay` and `uniform` are the mass they lack.
 
@@ -36,8 +36,10 @@ def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, un
     repeats = 1.0 / (1.0 - discount * stay)
     index = entry.first_edge
     while index != NONE:
-        me.edges[index].weight *= discount * repeats
-        index = me.edges[index].next_in_row
+        edge = me.edges[index]
+        if edge.slot != NONE:
+            me.links[me.states[edge.target].first_link + edge.slot].weight = edge.weight * discount * repeats
+        index = edge.next_in_row
     entry.uniform_weight = uniform * repeats
     me.q[row] = worth * repeats
     enqueue(me, state)

@@ -5,18 +5,14 @@ cannot be taken. A state with no action has value 0. Action -1 in a policy means
 """
 
 import numpy as np
-from numba.extending import register_jitable
 
-from bhtpr.kernels.jit import allocating_kernel, kernel
+from bhtpr.kernels.jit import allocating_kernel, inlined, kernel
 
 # Row starts, targets and chances. The indices are unsigned, which spares a test for negative ones.
 Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 # The share of a value that rounding may add to a backup.
 NOISE = 5e-15
-
-# For the innermost functions, where passing a matrix costs as much as reading a row of it.
-inlined = register_jitable(forceinline=True, _nrt=False)
 
 
 @inlined
