@@ -46,7 +46,7 @@ def run_own_agent(
             state, total, taken = next_state, total + reward, taken + 1
         agent.end_episode()
         returns[episode], steps[episode] = total, taken
-    return Run(returns=returns, steps=steps, weights=None, mean_weights=None)
+    return Run(returns=returns, steps=steps, weights=None, mean_weights=None, policy=None)
 
 
 def _checked_action(name: str, decision: Any, state: int, world: MDP) -> int:
