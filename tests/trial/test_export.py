@@ -45,12 +45,13 @@ def test_the_export_is_what_was_answered_in_the_shape_that_wcls_takes(new_trial,
 
 
 @only("sqlite")
-def test_the_export_is_the_next_trials_previous_study(new_trial, exported, tmp_path):
+def test_the_export_is_the_next_trials_previous_study(new_trial, exported, tmp_path, monkeypatch):
+    monkeypatch.setattr(learning, "ROWS_AT_ONCE", 30)
     trial = new_trial()
     run_cohort(trial)
     path, _ = exported(trial)
     with trial._database.reading() as connection:
-        learned_from, _ = learning._observations(trial._protocol, trial._history.read(connection))
+        learned_from, _ = learning.observations_in(trial.study, trial._history.read(connection))
     read = Observations.from_records(trial.study, read_records(trial.study, path, previous=True))
     np.testing.assert_equal(tuple(read), tuple(learned_from))
     with Trial.create(trial.study, path, db=tmp_path / "next.db") as following:

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-import polars as pl
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -27,7 +26,9 @@ def headlines(status: Mapping[str, Any]) -> list[tuple[str, str, str]]:
     """The main counts, each as a label, a number and a remark."""
     reasons, doses = status["reasons"], status["doses_per_participant"]
     spread = (
-        "{least:,} to {most:,} a participant, median {median:g}".format(**doses) if status["doses"] else ""
+        "{least:,.0f} to {most:,.0f} a participant, median {median:g}".format(**doses)
+        if status["doses"]
+        else ""
     )
     barred = "{unavailable:,} unavailable, {dose cap:,} at a dose cap, {withdrawn:,} withdrawn".format(
         **reasons
@@ -50,7 +51,7 @@ def headlines(status: Mapping[str, Any]) -> list[tuple[str, str, str]]:
 def render(
     status: Mapping[str, Any],
     actions: Sequence[str],
-    activity: pl.DataFrame,
+    activity: Mapping[str, np.ndarray],
     policies: Sequence[int],
     trust: np.ndarray,
 ) -> str:
@@ -63,14 +64,14 @@ def render(
         headlines=headlines(status),
         actions=actions,
         states=states,
-        activity=_activity_figure(activity) if len(activity) > 1 else None,
+        activity=_activity_figure(activity) if len(activity["at"]) > 1 else None,
         trust=_trust_figure(states, policies, trust),
     )
 
 
-def _activity_figure(activity: pl.DataFrame) -> Figure:
+def _activity_figure(activity: Mapping[str, np.ndarray]) -> Figure:
     figure, (enrolment, dosing) = new_figure(1, 2, panel=(4.6, 2.8))
-    at = activity["at"].to_numpy()
+    at = activity["at"]
     enrolment.step(at, activity["participants"], where="post", **line_style(0))
     enrolment.set_title("Participants enrolled")
     for index, name in enumerate(("decisions", "doses")):

@@ -3,6 +3,8 @@
 import logging
 import threading
 import time
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -13,13 +15,15 @@ from bhtpr.study.observations import Observations, kept_rows
 from bhtpr.study.policy import Snapshot
 from bhtpr.study.protocol import ROUNDING
 from bhtpr.study.reading import read_records
+from bhtpr.study.spec import Study
 from bhtpr.trial.errors import StorageError, UpdateError, where_it_failed
-from bhtpr.trial.history import History, HistoryCache
+from bhtpr.trial.history import NO_STATE, History, HistoryCache
 from bhtpr.trial.ledger import Ledger
 from bhtpr.trial.protocol import FrozenProtocol, unpack
 from bhtpr.trial.store.database import Database
 from bhtpr.trial.store.tables import decisions, policies
 
+ROWS_AT_ONCE = 100_000
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 60
 # However fast decisions come, scheduled updates take about a twentieth of the time at most.
@@ -29,25 +33,48 @@ log = logging.getLogger("bhtpr")
 
 def learn(protocol: FrozenProtocol, history: History, last: Snapshot, last_through: int) -> Snapshot:
     """The policy that follows `last`. Updates and replays both call this."""
-    observed, entries = _observations(protocol, history)
-    fresh = None
-    if protocol.study.policy.method == "bhtpr":
-        # Only this method builds on its last weights, so it must be told what they have already counted.
-        counted, counted_entries = _observations(protocol, history.until(last_through))
-        fresh = ~np.isin(entries, counted_entries[counted.moved])
-    return protocol.policy.update(observed, last, fresh)
+    study = protocol.study
+    if study.policy.method != "bhtpr":
+        return protocol.policy.update(observations_in(study, history)[0])
+    # Only this method builds on its last weights, so it must be told what they have already counted.
+    counted = np.zeros(len(history.decisions), bool)
+    observed, rows = observations_in(study, history.until(last_through))
+    counted[rows] = observed.moved
+    del observed, rows
+    observed, rows = observations_in(study, history)
+    return protocol.policy.update(observed, last, ~counted[rows])
 
 
-def _observations(protocol: FrozenProtocol, history: History) -> tuple[Observations, np.ndarray]:
-    """The log, read as any study's table is, and the entry that each observation comes from."""
-    table = history.decisions.select(
-        *("participant", "time", "episode", "state", "available", "action"),
-        history.rewards(),
-        pl.repeat(EXPORT_VERSION, pl.len(), dtype=pl.Int8).alias(EXPORT_MARK),
-    )
-    records = read_records(protocol.study, table)
-    entries = history.decisions["entry"].gather(records.row[kept_rows(records)]).to_numpy()
-    return Observations.from_records(protocol.study, records), entries
+def observations_in(study: Study, history: History) -> tuple[Observations, np.ndarray]:
+    """The log, read as any study's table is, and which of its decisions each observation comes from."""
+    rewards, episodes = history.rewards(), pl.Series(history.episodes, dtype=pl.String)
+    columns = [np.empty(len(rewards), column.dtype) for column in (*Observations.empty(), np.int32(0))]
+    size = people = 0
+    for rows in _groups_of_participants(history):
+        part = history.decisions[rows]
+        table = pl.DataFrame(
+            {name: part[name] for name in ("participant", "time", "state", "available", "action")}
+        )
+        table = table.with_columns(
+            pl.col("state").replace(NO_STATE, None),
+            pl.Series("reward", rewards[rows], nan_to_null=True),
+            episodes.gather(np.ascontiguousarray(part["episode"])).alias("episode"),
+            pl.lit(EXPORT_VERSION).alias(EXPORT_MARK),
+        )
+        records = read_records(study, table)
+        found = Observations.from_records(study, records)
+        found = found._replace(participant=found.participant + people)
+        for column, values in zip(columns, (*found, rows[records.row[kept_rows(records)]]), strict=True):
+            column[size : size + len(values)] = values
+        size, people = size + len(found.state), people + records.n_participants
+    return Observations(*(column[:size] for column in columns[:-1])), columns[-1][:size]
+
+
+def _groups_of_participants(history: History) -> Iterator[np.ndarray]:
+    """The rows of whole participants, about ROWS_AT_ONCE at a time, so that reading takes little memory."""
+    participant = history.decisions["participant"]
+    for low, high in pairwise([*np.unique(np.sort(participant)[::ROWS_AT_ONCE]), history.through + 1]):
+        yield np.flatnonzero((participant >= low) & (participant < high))
 
 
 def latest_policy(connection: Connection) -> Row:

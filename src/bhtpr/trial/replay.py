@@ -95,7 +95,7 @@ class Replayer:
             history.outcomes["entry"],
             [e.entry for e in self._events],
         ):
-            present[np.asarray(entries, np.int64)] = True
+            present[entries] = True
         gaps = np.flatnonzero(~present)[1:]
         unexplained = len(gaps) - sum(erasure.removed for erasure in self._erasures)
         if not unexplained:

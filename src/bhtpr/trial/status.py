@@ -6,13 +6,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-import polars as pl
 from sqlalchemy import Connection, Row, select
 
 from bhtpr.study.spec import Study
-from bhtpr.trial.history import History, events_in
+from bhtpr.trial.history import NO_STATE, REASON_CODES, History, events_in
 from bhtpr.trial.learning import latest_policy
-from bhtpr.trial.protocol import Reason, unpack
+from bhtpr.trial.protocol import FALLBACKS, Reason, unpack
 from bhtpr.trial.standing import Standing
 from bhtpr.trial.store.tables import Event, policies
 
@@ -35,10 +34,11 @@ def status_of(
     for event in events:
         standing.apply(event.entry, event.kind, event.subject)
     decisions, arrays = history.decisions, unpack(policy.arrays)
-    reasons = dict(decisions["reason"].value_counts().iter_rows())
-    doses = decisions.group_by("participant").agg(doses=(pl.col("action") > 0).sum())["doses"]
-    rewarded = history.rewards().is_not_null()
+    reasons = {reason: int((decisions["reason"] == REASON_CODES[reason]).sum()) for reason in Reason}
+    doses = _doses_by_participant(decisions)
+    rewarded = ~np.isnan(history.rewards())
     missing = _missing_outcomes(study, decisions, rewarded)
+    visits = np.bincount(decisions["state"] - NO_STATE, minlength=study.n_states + 1)[1:]
     alerts = [
         *_trouble_with_updates(study, history, events, policy),
         *_trouble_with_data(decisions, missing),
@@ -56,42 +56,48 @@ def status_of(
         "decisions": len(decisions),
         "available": int(decisions["available"].sum()),
         "doses": int(doses.sum()),
-        "doses_per_participant": {"least": doses.min(), "median": doses.median(), "most": doses.max()},
+        "doses_per_participant": {
+            name: float(np.quantile(doses, share)) if len(doses) else None
+            for name, share in (("least", 0), ("median", 0.5), ("most", 1))
+        },
         "outcomes": int(rewarded.sum()),
         "missing_outcomes": int(missing.sum()),
-        "fallbacks": reasons.get(Reason.PAUSED, 0) + reasons.get(Reason.MISSING_CONTEXT, 0),
-        "reasons": {reason.value: reasons.get(reason, 0) for reason in Reason},
+        "fallbacks": sum(reasons[reason] for reason in FALLBACKS),
+        "reasons": {reason.value: number for reason, number in reasons.items()},
         "alerts": [{"level": level, "message": message} for level, message in sorted(alerts)],
         "states": [
             {
                 "state": state,
                 "name": study.state_name(state),
-                "decisions": n,
-                "trust": trust,
-                "probabilities": row,
+                "decisions": int(visits[state]),
+                "trust": float(arrays["weights"][state]),
+                "probabilities": arrays["probabilities"][state].tolist(),
             }
-            for state, (n, trust, row) in enumerate(
-                zip(
-                    np.bincount(decisions["state"].drop_nulls(), minlength=study.n_states).tolist(),
-                    arrays["weights"].tolist(),
-                    arrays["probabilities"].tolist(),
-                    strict=True,
-                )
-            )
+            for state in range(study.n_states)
         ],
     }
 
 
-def _missing_outcomes(study: Study, decisions: pl.DataFrame, rewarded: pl.Series) -> pl.Series:
+def _enrolments(decisions: np.ndarray) -> np.ndarray:
+    """Which decisions are a participant's first."""
+    return decisions["participant"] == decisions["entry"]
+
+
+def _doses_by_participant(decisions: np.ndarray) -> np.ndarray:
+    participants = decisions["participant"][_enrolments(decisions)]
+    dosed = decisions["participant"][decisions["action"] > 0]
+    return np.bincount(np.searchsorted(participants, dosed), minlength=len(participants))
+
+
+def _missing_outcomes(study: Study, decisions: np.ndarray, rewarded: np.ndarray) -> np.ndarray:
     """For each outcome that the study expects, oldest first, whether it has yet to arrive."""
     if study.known_rewards is not None:
-        return pl.Series(dtype=pl.Boolean)
+        return np.zeros(0, bool)
     if study.reward.at == "episode_end":
-        episodes = decisions.with_columns(seen=rewarded).group_by(
-            "participant", "episode", maintain_order=True
-        )
-        return ~episodes.agg(pl.col("seen").any())["seen"]
-    return ~rewarded.filter(decisions["available"] == 1)
+        episodes = decisions["participant"].astype(np.uint64) << 32 | decisions["episode"].astype(np.uint32)
+        firsts = np.sort(np.unique(episodes, return_index=True)[1])
+        return ~np.isin(episodes[firsts], episodes[rewarded])
+    return ~rewarded[decisions["available"] == 1]
 
 
 def _trouble_with_updates(
@@ -106,18 +112,17 @@ def _trouble_with_updates(
         yield "yellow", f"An update is overdue, by {len(waiting):,} decisions. Run: bhtpr trial update"
 
 
-def _trouble_with_data(decisions: pl.DataFrame, missing: pl.Series) -> Iterator[tuple[str, str]]:
-    reasons = decisions["reason"].filter(decisions["available"] == 1).tail(RECENT)
-    if level := _level(reasons.eq_missing(Reason.MISSING_CONTEXT.value), MISSING_CONTEXT_SHARES):
-        count = (reasons == Reason.MISSING_CONTEXT.value).sum()
-        yield level, f"{count} of the last {len(reasons)} available decisions had missing context."
+def _trouble_with_data(decisions: np.ndarray, missing: np.ndarray) -> Iterator[tuple[str, str]]:
+    blind = decisions["reason"][decisions["available"] == 1][-RECENT:] == REASON_CODES[Reason.MISSING_CONTEXT]
+    if level := _level(blind, MISSING_CONTEXT_SHARES):
+        yield level, f"{blind.sum()} of the last {len(blind)} available decisions had missing context."
     # Each participant's latest outcome may simply not have happened yet.
-    due = missing.head(max(len(missing) - decisions["participant"].n_unique(), 0)).tail(RECENT)
+    due = missing[: -_enrolments(decisions).sum()][-RECENT:]
     if level := _level(due, MISSING_OUTCOME_SHARES):
         yield level, f"{due.sum()} of the last {len(due)} outcomes that were due are missing."
 
 
-def _level(troubled: pl.Series, shares: dict[str, float]) -> str | None:
+def _level(troubled: np.ndarray, shares: dict[str, float]) -> str | None:
     count = troubled.sum()
     if count >= FEWEST_FOR_RED and count > shares["red"] * len(troubled):
         return "red"
@@ -125,7 +130,7 @@ def _level(troubled: pl.Series, shares: dict[str, float]) -> str | None:
 
 
 def _trouble_with_running(
-    decisions: pl.DataFrame, standing: Standing, free_bytes: int | None
+    decisions: np.ndarray, standing: Standing, free_bytes: int | None
 ) -> Iterator[tuple[str, str]]:
     if standing.paused:
         yield "yellow", "The trial is paused, so decisions use the fallback probability."
@@ -146,11 +151,13 @@ def trust_over_time(connection: Connection, last: int, states: list[int]) -> tup
     return numbers, np.array([unpack(arrays)["weights"][states] for arrays in stored])
 
 
-def activity_over_time(history: History) -> pl.DataFrame:
+def activity_over_time(history: History) -> dict[str, np.ndarray]:
     """Running totals, at a few hundred evenly spaced decisions."""
-    return history.decisions.select(
-        at=(pl.col("logged_at").cum_max() * 1e6).cast(pl.Int64).cast(pl.Datetime("us")),
-        participants=(pl.col("participant") == pl.col("entry")).cum_sum(),
-        decisions=pl.int_range(1, pl.len() + 1, dtype=pl.UInt32),
-        doses=(pl.col("action") > 0).cum_sum(),
-    )[np.linspace(0, len(history.decisions) - 1, min(len(history.decisions), 300)).astype(int)]
+    decisions = history.decisions
+    rows = np.linspace(0, len(decisions) - 1, min(len(decisions), 300)).astype(int)
+    return {
+        "at": (1e3 * decisions["logged_at"][rows]).astype("datetime64[ms]"),
+        "participants": _enrolments(decisions).cumsum(dtype=np.int32)[rows],
+        "decisions": rows + 1,
+        "doses": (decisions["action"] > 0).cumsum(dtype=np.int32)[rows],
+    }
