@@ -59,10 +59,10 @@ def test_it_learns_icu_sepsis_from_a_csv_of_logged_transitions(run):
     pairs, after = (np.repeat(column, logs.data.astype(int)) for column in logs.coords)
     pl.DataFrame({"State": pairs // 25, "Dose": pairs % 25, "Next State": after}).write_csv("logs.csv")
     results = run(
-        "icu-sepsis", "-m", "bhtpr", "--previous", "logs.csv", "--columns", "action=Dose", "--episodes", 200
+        "icu-sepsis", "-m", "mixture", "--previous", "logs.csv", "--columns", "action=Dose", "--runs", 40
     )
     clinicians = world.start @ evaluate(world, worlds.clinicians_policy(), horizon=world.horizon)
-    assert mean_interval(results.returns["bhtpr"].mean(axis=1)).low > clinicians
+    assert mean_interval(results.returns["mixture"].mean(axis=1)).low > clinicians
 
 
 def test_settings_and_saved_files_reach_the_simulation(run, tmp_path):
