@@ -1,4 +1,4 @@
-"""The scenarios, in pairs of a kind. A seeded coin sends one of each pair to tuning and holds the other out."""
+"""The scenarios, in pairs of a kind. A seeded coin sends one of each to tuning and holds the other out."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

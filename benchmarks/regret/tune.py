@@ -37,7 +37,7 @@ GRIDS = {
 
 
 def regrets(scenario, settings, runs, seed):
-    """Each method's total regret in each run, (methods, runs). Worlds of 500 states or more get fewer runs."""
+    """Each method's total regret in each run, (methods, runs). Large worlds get an eighth of the runs."""
     methods = {str(number): method_from(given) for number, given in enumerate(settings)}
     runs = max(1, runs // 8) if scenario.world.n_states >= 500 else runs
     results = bhtpr.simulate(scenario.world, methods, scenario.prior, scenario.episodes, runs, seed)

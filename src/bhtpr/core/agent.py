@@ -133,7 +133,7 @@ class Agent:
 
     @property
     def hypotheses(self) -> np.ndarray:
-        """Mixture's (S, 3) probabilities that the previous study's transitions are same, similar, unrelated."""
+        """Mixture's (S, 3) probabilities that the old transitions are the same, similar or unrelated."""
         if not isinstance(self.method, Mixture):
             raise AttributeError("Only Mixture has hypotheses. See weights.")
         evidence, shares = self._learner.evidence[0], np.empty(len(SHARES))
@@ -150,8 +150,8 @@ class Agent:
         task, states, actions = self.task, Numbering(env.observation_space), Numbering(env.action_space)
         if states.size > task.n_states or actions.size != task.n_actions:
             raise InputError(
-                f"The environment has {states.size} observations and {actions.size} actions, but the task has "
-                f"{task.n_states} states and {task.n_actions} actions. See Agent.for_environment."
+                f"The environment has {states.size} observations and {actions.size} actions, but the task "
+                f"has {task.n_states} states and {task.n_actions} actions. See Agent.for_environment."
             )
         returns = np.zeros(checks.whole_number(episodes, "episodes", 1, 10**9))
         for episode in range(len(returns)):
@@ -195,7 +195,8 @@ class Agent:
     def load(cls, path: str | Path) -> "Agent":
         with open_archive(path, "agent", FORMAT_VERSION) as (header, arrays):
             parts: dict[str, Any] = {name: arrays.get(f"task_{name}") for name in _TASK_ARRAYS}
-            task = Task(*arrays["task_available"].shape, horizon=header["horizon"], **parts)
+            n_states, n_actions = arrays["task_available"].shape
+            task = Task(n_states, n_actions, horizon=header["horizon"], **parts)
             prior = None
             if "indptr" in arrays:
                 prior = Prior(from_arrays(arrays, task.n_states), **{n: arrays.get(n) for n in _PRIOR_ARRAYS})

@@ -52,7 +52,7 @@ def _settings(method: Method, n_actions: int, learns_rewards: bool) -> np.ndarra
     }
     settings = np.zeros(1, memory.SETTINGS)
     for name, value in (derived | given).items():
-        if name in settings.dtype.fields and value is not None:  # type: ignore[operator]
+        if name in settings.dtype.fields and value is not None:
             settings[name] = value
     return settings
 

@@ -22,7 +22,7 @@ class Run(NamedTuple):
     steps: np.ndarray
     weights: np.ndarray | None
     mean_weights: np.ndarray | None
-    policy: np.ndarray | None
+    policy: np.ndarray | None = None
 
 
 @lru_cache(maxsize=4)

@@ -29,7 +29,7 @@ class Method(Settings):
     """
 
     kind: str
-    discount: float = Field(0.99, ge=0.0, le=0.9999)
+    discount: float = Field(default=0.99, ge=0.0, le=0.9999)
     replan_every: Steps = 1
 
     def __init__(self, **settings: Any) -> None:
@@ -79,7 +79,7 @@ class BHTPR(_Exploring):
 
     kind: Literal["bhtpr"] = "bhtpr"
     initial_weight: Annotated[Probability | tuple[Probability, ...], BeforeValidator(_plain)] = 0.5
-    smoothing: float = Field(0.3, ge=0.0, lt=1.0)
+    smoothing: float = Field(default=0.3, ge=0.0, lt=1.0)
     pseudocount: Mass = 1.0
     prior_pseudocount: Literal["fading", "fixed"] = "fading"
     equal_exploration: bool = False
@@ -112,8 +112,8 @@ class Mixture(Method):
     use_prior: bool = True
     concentration: PositiveMass = 0.1
     similar_worth: PositiveMass = 1.0
-    optimism: float = Field(0.04, ge=0.0, le=100.0)
-    patience: float = Field(700.0, ge=1.0)
+    optimism: float = Field(default=0.04, ge=0.0, le=100.0)
+    patience: float = Field(default=700.0, ge=1.0)
     different_outcome_scales: bool = False
 
 
@@ -205,7 +205,6 @@ def method_from(settings: Mapping[str, Any]) -> Method:
     """The inverse of `method.model_dump()`."""
     kind = settings.get("kind")
     if not isinstance(kind, str) or kind not in METHODS:
-        raise InputError(
-            f"There is no method {kind!r}.{did_you_mean(str(kind), METHODS)} The methods are: {', '.join(METHODS)}."
-        )
+        hint = did_you_mean(str(kind), METHODS)
+        raise InputError(f"There is no method {kind!r}.{hint} The methods are: {', '.join(METHODS)}.")
     return METHODS[kind](**settings)

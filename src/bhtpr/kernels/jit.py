@@ -14,6 +14,7 @@ from numba.core import event
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_CONFIG: Any = numba.config
 
 
 @cache
@@ -24,7 +25,7 @@ def _cache_folder(package: Path) -> str | None:
     """
     sources = sorted({*Path(__file__).parent.glob("*.py"), *package.glob("*.py")})
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
-    folder = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("bhtpr")) / digest
+    folder = Path(_CONFIG.CACHE_DIR or platformdirs.user_cache_dir("bhtpr")) / digest
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -36,13 +37,13 @@ def _cache_folder(package: Path) -> str | None:
 def _compile(function: Function, **options: Any) -> Function:
     folder = _cache_folder(Path(function.__code__.co_filename).parent)
     # Numba reads this global while decorating; other libraries must get it back unchanged.
-    users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = folder
+    users_folder = _CONFIG.CACHE_DIR
+    _CONFIG.CACHE_DIR = folder
     try:
         compiler = numba.njit(cache=folder is not None, nogil=True, error_model="numpy", **options)
         return cast(Function, compiler(function))
     finally:
-        numba.config.CACHE_DIR = users_folder
+        _CONFIG.CACHE_DIR = users_folder
 
 
 def kernel(function: Function) -> Function:

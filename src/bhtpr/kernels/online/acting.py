@@ -31,7 +31,6 @@ def _add_policy(me: Learner, state: int, source: int, chance: float, probabiliti
     # Unavailable actions have a q of minus infinity, so neither threshold admits them.
     threshold = -np.inf
     if source == GREEDY:
-        plan_for(me, state)
         threshold = best_q(me, state) - TIE * me.status[0].scale
     candidates = 0
     for action in range(n_actions):
@@ -43,13 +42,18 @@ def _add_policy(me: Learner, state: int, source: int, chance: float, probabiliti
 
 @kernel
 def choose_action(
-    me: Learner, state: int, draws: tuple[float, float, float], scratch: np.ndarray
+    me: Learner, state: int, draws: tuple[float, float, float], scratch: np.ndarray, lazy: bool
 ) -> tuple[int, int]:
-    """The action and its source. The three uniform draws decide b, exploring, and the action."""
+    """The action and its source. The three uniform draws decide b, exploring, and the action.
+
+    If `lazy`, planning is put off unless the action depends on it. That cannot change an exact plan.
+    """
     weight, epsilon_advised, epsilon = _chances(me, state)
     source = ADVISED if draws[0] < weight else GREEDY
     if draws[1] < (epsilon_advised if source == ADVISED else epsilon):
         source = EXPLORED
+    if source == GREEDY or not (lazy and me.settings[0].exact):
+        plan_for(me, state)
     for action in range(len(scratch)):
         scratch[action] = 0.0
     _add_policy(me, state, source, 1.0, scratch)
@@ -57,7 +61,7 @@ def choose_action(
 
 
 @kernel
-def fill_probabilities(me: Learner, state: int, probabilities: np.ndarray) -> None:
+def _fill_probabilities(me: Learner, state: int, probabilities: np.ndarray) -> None:
     """The probability of each action, over all three draws and over ties."""
     weight, epsilon_advised, epsilon = _chances(me, state)
     chances = (
@@ -76,6 +80,6 @@ def fill_probabilities(me: Learner, state: int, probabilities: np.ndarray) -> No
 def decide(
     me: Learner, state: int, draws: tuple[float, float, float], probabilities: np.ndarray
 ) -> tuple[int, int]:
-    choice = choose_action(me, state, draws, probabilities)
-    fill_probabilities(me, state, probabilities)
+    choice = choose_action(me, state, draws, probabilities, False)
+    _fill_probabilities(me, state, probabilities)
     return choice

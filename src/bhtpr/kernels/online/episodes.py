@@ -35,7 +35,7 @@ def take_step(world: World, state: int, action: int, rng: np.random.Generator) -
     row = state * world.rewards.shape[1] + action
     first = transitions.indptr[row]
     cell = first + choose(transitions.data[first : transitions.indptr[row + 1]], rng.random())
-    next_state = np.int64(transitions.indices[cell])
+    next_state = int(transitions.indices[cell])
     reward = world.rewards[state, action] + world.arrival_rewards[next_state]
     if world.reward_noise > 0.0:
         reward += world.reward_noise * rng.standard_normal()
@@ -64,7 +64,7 @@ def play_episodes(
             if me.status[0].draw_due:
                 draw_ahead(me, agent_rng)
             draws = (agent_rng.random(), agent_rng.random(), agent_rng.random())
-            action, _ = choose_action(me, state, draws, action_scratch)
+            action, _ = choose_action(me, state, draws, action_scratch, True)
             next_state, reward = take_step(world, state, action, world_rng)
             observe(me, state, action, next_state, reward)
             record.returns[episode] += reward

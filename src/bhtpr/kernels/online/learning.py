@@ -7,7 +7,7 @@ import numpy as np
 from bhtpr.kernels.evidence import hypothesis_weights, share_posterior
 from bhtpr.kernels.jit import allocating_kernel, kernel
 from bhtpr.kernels.online.memory import AVERAGED, REUSED, SAMPLED, TESTED, Learner, Sparse, find_or_add_edge
-from bhtpr.kernels.online.mixture import test_transition
+from bhtpr.kernels.online.mixture import score_transition
 from bhtpr.kernels.online.model import update_model
 from bhtpr.kernels.online.outcomes import record_outcome
 from bhtpr.kernels.online.posterior import draw_model
@@ -24,13 +24,13 @@ def _mark_stale(me: Learner, row: int) -> None:
 
 @kernel
 def observe(me: Learner, state: int, action: int, next_state: int, reward: float) -> None:
-    """Learn from one step. A reward of NaN is missing. `edges` and `path` must each have room for one more."""
+    """Learn from one step. A reward of NaN is missing. `edges` and `path` must have room for it."""
     settings, status = me.settings[0], me.status[0]
     row = state * settings.n_actions + action
     index = find_or_add_edge(me, state, row, next_state)
     edge, entry = me.edges[index], me.rows[row]
     if settings.model == AVERAGED:
-        test_transition(me, index)
+        score_transition(me, index)
     edge.count += 1.0
     entry.total += 1.0
     if settings.learns_rewards and not math.isnan(reward):
@@ -61,7 +61,7 @@ def credit_final_outcome(me: Learner, outcome: float) -> None:
 
 
 @kernel
-def _test_episode(me: Learner, previous: Sparse) -> None:
+def _weigh_episode(me: Learner, previous: Sparse) -> None:
     """Eq. 1 in every state that the episode visited, then the moving average along its path."""
     settings, length = me.settings[0], me.status[0].path_length
     for position in range(length):
@@ -114,7 +114,7 @@ def _score_reuse(me: Learner) -> None:
 def end_episode(me: Learner, previous: Sparse) -> None:
     settings, status = me.settings[0], me.status[0]
     if settings.advice == TESTED:
-        _test_episode(me, previous)
+        _weigh_episode(me, previous)
     elif settings.advice == REUSED:
         _score_reuse(me)
     status.episodes += 1

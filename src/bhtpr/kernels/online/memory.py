@@ -31,13 +31,19 @@ SETTINGS = _record(
     different_outcome_scales""",
 )
 STATUS = _record(
-    floats="""epsilon reuse_chance lowest_return highest_return reuse_mean own_mean
-    scale largest_reward reward_range trust centre hope spread noise ending_noise lowest_value prior_slope prior_offset
-    backlog rounding mean_share mean_lag mean_arrival lucky_arrival ceiling step_cost
-    curiosity boldness novelty tilt retries novel_retries""",
-    integers="""steps episodes path_length n_edges n_links n_atoms next_revision_step next_revision_episode reuse_episodes
-    queue_head queue_tail pending_head active_head stale_head active_size""",
-    flags="draw_due revision_due reusing",
+    floats=" ".join(
+        (
+            "epsilon reuse_chance lowest_return highest_return reuse_mean own_mean",  # acting
+            "scale largest_reward trust centre hope spread noise ending_noise",  # rewards
+            "prior_slope prior_offset",  # the previous study's outcome on the new one's scale
+            "backlog rounding ceiling step_cost lowest_value highest_value",  # the planner's bounds
+            "mean_arrival mean_lag mean_share",  # the worth of a uniformly drawn next state
+            "lucky_arrival curiosity boldness novelty tilt retried_rows varying_rows",  # Mixture
+        )
+    ),
+    integers="""steps episodes reuse_episodes path_length n_edges n_links n_atoms active_size
+    next_revision_step next_revision_episode queue_head queue_tail pending_head active_head stale_head""",
+    flags="draw_due reset_due reusing uses_mean",
 )
 STATE = _record(
     floats="value arrival last_move log_odds same similar outcome_same outcome_similar",
@@ -48,7 +54,7 @@ ROW = _record(
     floats="""total prior_total uniform_weight reward outcomes squares
     prior_reward prior_outcomes prior_squares""",
     indexes="first_edge next_stale",
-    flags="available can_end stale",
+    flags="available can_end varies stale",
 )
 EDGE = _record(floats="weight count prior_count", indexes="row source target next_in_row slot")
 LINK = _record(floats="weight", indexes="row source")

@@ -18,26 +18,30 @@ from bhtpr.kernels.evidence import (
 )
 from bhtpr.kernels.jit import inlined, kernel
 from bhtpr.kernels.online.memory import NONE, Learner
-from bhtpr.kernels.online.outcomes import reward_belief, test_outcomes
+from bhtpr.kernels.online.outcomes import reward_belief, score_outcomes
 from bhtpr.kernels.online.rows import weigh_edges
 
 NOTICEABLE = 0.02  # a change of weight that is worth rebuilding a state's other rows for
 USUAL_ROWS = 200.0  # the size of world at which the next constant and `patience` apply unscaled
 CURIOSITY = 0.08
 CAMPAIGN_ODDS, CAMPAIGN_TILT = 4000.0, 3.7
+BLIND_DOUBT = 0.8  # past it, a row never tried counts as one that the previous study never saw
 LEAST_DOUBT = 0.1  # a state's other actions can all match while one differs, as when a door has opened
-LEAST_NOVELTY, MOST_NOVELTY = 0.45, 0.8  # between them it follows how often a second try surprised
-UNSEEN_PRIZE = 0.1  # of the largest reward: how far an unknown outcome may beat the best one known
+LEAST_NOVELTY, MOST_NOVELTY = 0.35, 0.8  # between them it follows the share of rows with several outcomes
+# How far a lucky outcome beats the best state known: a share of the gap to the most that known rewards
+# allow or, where they are learned, of the largest reward.
+UNSEEN_SHARE, UNSEEN_PRIZE = 0.06, 0.1
 
 
 @kernel
-def test_transition(me: Learner, index: int) -> None:
+def score_transition(me: Learner, index: int) -> None:
     """Score a transition under each hypothesis, before it is counted."""
     settings, status, edge = me.settings[0], me.status[0], me.edges[index]
     entry = me.rows[edge.row]
-    if entry.total == 1.0:
-        status.retries += 1.0
-        status.novel_retries += edge.count == 0.0
+    status.retried_rows += entry.total == 1.0
+    if edge.count == 0.0 and entry.total > 0.0 and not entry.varies:
+        entry.varies = True
+        status.varying_rows += 1.0
     if entry.prior_total > 0.0:
         for hypothesis in range(HYPOTHESES):
             fraction = borrowed_fraction(hypothesis, entry.prior_total, settings.similar_worth)
@@ -53,7 +57,7 @@ def reweigh_state(me: Learner, state: int, always: bool) -> bool:
     same, similar, _ = hypothesis_weights(me.evidence[0, state], me.shares[0])
     outcome_same = outcome_similar = 0.0
     if me.settings[0].learns_rewards:
-        test_outcomes(me, state)
+        score_outcomes(me, state)
         outcome_same, outcome_similar, _ = hypothesis_weights(me.evidence[1, state], me.shares[1])
     moved = max(
         abs(same - entry.same),
@@ -80,23 +84,25 @@ def revise_mixture(me: Learner) -> None:
     share_posterior(me.evidence[0], me.shares[0])
     if settings.learns_rewards:
         for state in range(len(me.states)):
-            test_outcomes(me, state)
+            score_outcomes(me, state)
         share_posterior(me.evidence[1], me.shares[1])
     best = -math.inf
     for state in range(len(me.states)):
         best = max(best, _worth(me, state))
         reweigh_state(me, state, True)
     size = len(me.rows) / USUAL_ROWS
-    status.curiosity = CURIOSITY / math.sqrt(size)
+    status.curiosity = CURIOSITY / math.sqrt(size) / max(1.0, size / 100.0)
     # Testing comes as one campaign that peaks at age 1, after which the learner can settle on what it found.
     age = status.episodes / settings.patience / math.sqrt(max(size, 1.0))
     campaign = age**8 / (1.0 + age**12)
     status.boldness = CAMPAIGN_ODDS * campaign + age**4 / (1.0 + age**2)
     status.tilt = settings.optimism * math.sqrt(1.0 + age) + CAMPAIGN_TILT * math.sqrt(campaign)
-    prize = (UNSEEN_PRIZE + math.sqrt(status.boldness) / 2.0) * status.scale
-    status.lucky_arrival = best + (prize if settings.learns_rewards else 0.0)
-    surprising = (status.novel_retries + 1.0) / (status.retries + 1.0)
-    status.novelty = min(MOST_NOVELTY, max(LEAST_NOVELTY, 2.0 * surprising))
+    if settings.learns_rewards:
+        status.lucky_arrival = best + (UNSEEN_PRIZE + math.sqrt(status.boldness) / 2.0) * status.scale
+    else:
+        status.lucky_arrival = best + UNSEEN_SHARE * max(0.0, status.highest_value - best)
+    varying = (status.varying_rows + 1.0) / (status.retried_rows + 1.0)
+    status.novelty = min(MOST_NOVELTY, max(LEAST_NOVELTY, 2.0 * varying))
 
 
 @inlined
@@ -168,7 +174,7 @@ def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float, float
     else:
         _tilt_edges(me, state, row, status.tilt * math.sqrt(per_count / (1.0 + per_count)))
     reward += (1.0 - unlucky) * status.lucky_arrival
-    blind = entry.total + entry.prior_total == 0.0
+    blind = entry.total == 0.0 and doubt > BLIND_DOUBT
     if blind and _worth(me, state) > status.mean_arrival + status.mean_lag:
         return reward, 0.0, unseen
     return reward, unseen, 0.0

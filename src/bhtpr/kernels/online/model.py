@@ -13,7 +13,6 @@ from bhtpr.kernels.online.memory import (
     SAMPLED,
     Learner,
     Sparse,
-    activate,
     add_edge,
 )
 from bhtpr.kernels.online.mixture import averaged_row, revise_mixture, reweigh_state
@@ -55,7 +54,7 @@ def _bound_values(me: Learner) -> None:
         else:
             arrival = max(arrival, entry.arrival)
     status.scale = largest_reward + largest_arrival if largest_reward + largest_arrival > 0.0 else 1.0
-    status.lucky_arrival = max(
+    status.highest_value = max(
         (reward + arrival) / (1.0 - discount), max(reward + arrival, 0.0) + reward + final_arrival
     )
     if discount > 0.0 and final_arrival > -math.inf and me.settings[0].model != OPTIMISTIC:
@@ -84,38 +83,39 @@ def _reset_values(me: Learner) -> None:
 
 
 @kernel
-def update_model(me: Learner) -> None:
-    """Rebuild the rows that have new data or, when a revision is due, every row."""
+def _revise(me: Learner) -> None:
+    """Re-estimate what all rows share, and rebuild them. A new size of reward also resets the values."""
     settings, status = me.settings[0], me.status[0]
-    shares_estimates = settings.learns_rewards or settings.model == AVERAGED
-    grown = status.steps >= status.next_revision_step or status.episodes >= status.next_revision_episode
-    revise = status.revision_due or (shares_estimates and grown)
-    if revise:
-        if settings.learns_rewards:
-            summarise_outcomes(me)
-            if settings.model == OPTIMISTIC:
-                status.lucky_arrival = max(settings.max_reward, 2.0 * status.scale) / (
-                    1.0 - settings.discount
-                )
-        if status.revision_due:
-            _reset_values(me)
-            status.draw_due |= settings.model == SAMPLED
-        # What all rows share is re-estimated ever more rarely, and never more often than its cost warrants.
-        status.next_revision_step = status.steps + 2 + max(status.steps, status.n_edges // 100)
-        status.next_revision_episode = status.episodes + 50 + status.episodes // 10
-    if revise and settings.model != SAMPLED:
-        # Mixture's hopes are measured against its values, so after a reset those are needed first.
-        for first_pass in (True, False):
-            if first_pass and not (status.revision_due and settings.model == AVERAGED):
-                continue
-            if settings.model == AVERAGED:
-                revise_mixture(me)
-                if first_pass:
-                    status.boldness = status.curiosity = 0.0
+    if settings.learns_rewards:
+        summarise_outcomes(me)
+        status.highest_value = max(settings.max_reward, 2.0 * status.scale) / (1.0 - settings.discount)
+    if status.reset_due:
+        _reset_values(me)
+        status.draw_due |= settings.model == SAMPLED
+    if settings.model == AVERAGED:
+        if status.reset_due or settings.learns_rewards:
+            # Hopes are measured against a plan made without them. Known rewards cap them; otherwise each
+            # revision would build on the last one's.
+            revise_mixture(me)
+            status.boldness = status.curiosity = 0.0
             _rebuild(me, 0, len(me.rows))
-            if first_pass:
-                settle(me, 1e-3 * status.scale)
-    status.revision_due = False
+            settle(me, 1e-3 * status.scale)
+        revise_mixture(me)
+    if settings.model != SAMPLED:
+        _rebuild(me, 0, len(me.rows))
+    status.reset_due = False
+    # Ever more rarely, and never more often than its cost warrants.
+    status.next_revision_step = status.steps + 2 + max(status.steps, status.n_edges // 100)
+    status.next_revision_episode = status.episodes + 50 + status.episodes // 10
+
+
+@kernel
+def update_model(me: Learner) -> None:
+    """Rebuild the rows that have new data and, when a revision is due, every row."""
+    settings, status = me.settings[0], me.status[0]
+    grown = status.steps >= status.next_revision_step or status.episodes >= status.next_revision_episode
+    if status.reset_due or (grown and (settings.learns_rewards or settings.model == AVERAGED)):
+        _revise(me)
     while status.stale_head != NONE:
         row = status.stale_head
         status.stale_head = me.rows[row].next_stale
@@ -140,7 +140,8 @@ def load_model(
     settings, status = me.settings[0], me.status[0]
     status.queue_head = status.pending_head = status.active_head = status.stale_head = NONE
     status.epsilon, status.prior_slope = settings.epsilon, 1.0
-    status.revision_due = True
+    status.mean_share = settings.discount / len(me.states)
+    status.reset_due = True
     status.draw_due = settings.advice == REUSED
     for state in range(len(me.states)):
         entry = me.states[state]
@@ -161,10 +162,5 @@ def load_model(
                 me.edges[index].prior_count = previous.data[cell]
                 me.rows[row].prior_total += previous.data[cell]
                 me.states[row // settings.n_actions].advised = True
-    for row in range(len(me.rows)):
-        blind = settings.model == AVERAGED and me.rows[row].prior_total == 0.0
-        if me.rows[row].available and (settings.uniform_untried or blind):
-            status.mean_share = settings.discount / len(me.states)
-            activate(me, row // settings.n_actions)
     if not settings.learns_rewards:
         _bound_values(me)

@@ -31,7 +31,7 @@ def record_outcome(me: Learner, row: int, reward: float, replaces: float) -> Non
         )
     if abs(reward) > 2.0 * status.largest_reward:
         status.largest_reward = abs(reward)
-        status.revision_due = True
+        status.reset_due = True
 
 
 @kernel
@@ -142,7 +142,7 @@ def reward_belief(me: Learner, row: int, fraction: float) -> tuple[float, float]
 
 
 @kernel
-def test_outcomes(me: Learner, state: int) -> None:
+def score_outcomes(me: Learner, state: int) -> None:
     """Recompute a state's log evidence for each hypothesis from its outcomes alone."""
     settings = me.settings[0]
     for hypothesis in range(HYPOTHESES):

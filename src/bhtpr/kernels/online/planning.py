@@ -17,7 +17,7 @@ from bhtpr.kernels.online.memory import NONE, Learner
 
 TIE = 1e-9  # of the largest reward: actions closer than this are equally good
 ROUGH_TOLERANCE = 1e-6  # of the largest reward: enough where the model is itself a guess or a draw
-ROUGH_SHARE = 0.35  # of the best action's lead: the residual that rough planning leaves
+ROUGH_SHARE = 0.5  # of the best action's lead: the residual that rough planning leaves
 MAX_LEAPS = 40
 EXHAUSTED = 50.0  # sweeps that should have shrunk a residual by e^50 leave nothing but rounding
 
@@ -69,8 +69,8 @@ def _move_mean(me: Learner) -> None:
     """Rows with a uniform part share one number, the mean worth of arriving anywhere. Bring it up to date."""
     status = me.status[0]
     change, status.mean_lag = status.mean_lag, 0.0
-    if change != 0.0:
-        status.mean_arrival += change
+    status.mean_arrival += change
+    if status.uses_mean:
         for row in range(len(me.rows)):
             me.q[row] += me.rows[row].uniform_weight * change
 
@@ -130,7 +130,7 @@ def settle(me: Learner, threshold: float) -> None:
     moves = 0
     while True:
         state = status.queue_head
-        if state == NONE and abs(status.mean_lag) <= threshold:
+        if state == NONE and status.uses_mean * abs(status.mean_lag) <= threshold:
             return
         if state == NONE or moves * me.settings[0].n_actions > 2 * status.active_size:
             _sweep(me, threshold)
@@ -162,7 +162,7 @@ def finest_threshold(me: Learner) -> float:
 @inlined
 def _slight(me: Learner, value: float) -> float:
     """A small part of what one step's delay costs at this value."""
-    return 0.025 * (1.0 - me.settings[0].discount) * abs(value - me.status[0].lowest_value)
+    return 0.1 * (1.0 - me.settings[0].discount) * abs(value - me.status[0].lowest_value)
 
 
 @kernel
@@ -194,7 +194,10 @@ def plan_for(me: Learner, state: int) -> None:
     status = me.status[0]
     while True:
         harmless = max(_harmless_residual(me, state), finest_threshold(me))
-        if status.queue_head == NONE and max(status.backlog, abs(status.mean_lag)) <= harmless:
+        if (
+            status.queue_head == NONE
+            and max(status.backlog, status.uses_mean * abs(status.mean_lag)) <= harmless
+        ):
             break
         # A lead near zero may only be stale, so tighten by stages.
         settle(me, max(0.8 * harmless, status.backlog / 64.0))

@@ -1,7 +1,7 @@
 """Turning a row's model into the planner's terms, and the models of the paper's methods and of R-max."""
 
 from bhtpr.kernels.jit import inlined, kernel
-from bhtpr.kernels.online.memory import NONE, Learner
+from bhtpr.kernels.online.memory import NONE, Learner, activate
 from bhtpr.kernels.online.outcomes import prior_reward
 from bhtpr.kernels.online.planning import enqueue
 
@@ -41,6 +41,9 @@ def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, un
             me.links[me.states[edge.target].first_link + edge.slot].weight = edge.weight * discount * repeats
         index = edge.next_in_row
     entry.uniform_weight = uniform * repeats
+    if uniform > 0.0:
+        me.status[0].uses_mean = True
+        activate(me, state)
     me.q[row] = worth * repeats
     enqueue(me, state)
 
@@ -69,4 +72,4 @@ def optimistic_row(me: Learner, row: int) -> tuple[float, float, float]:
     if me.rows[row].total >= me.settings[0].known_after:
         return pooled_row(me, row)
     weigh_edges(me, row, 0.0, 0.0)
-    return me.status[0].lucky_arrival, 0.0, 0.0
+    return me.status[0].highest_value, 0.0, 0.0
