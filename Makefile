@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint bench reference lock
 
 demo: .venv/run.installed
 	$(BIN)/bhtpr demo
@@ -17,6 +17,9 @@ lint: .venv/dev.installed
 
 bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks
+
+reference: .venv/dev.installed
+	$(BIN)/typer bhtpr.cli utils docs --name bhtpr --output docs/commands.md
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml

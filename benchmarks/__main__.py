@@ -1,0 +1,8 @@
+"""Every speed ratio. Each benchmark has a process of its own, so that none warms or weighs on another."""
+
+import subprocess
+import sys
+
+for name in ("online", "solve", "workers", "reading", "rehearsal", "service", "commands"):
+    print(f"\n== {name}", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
