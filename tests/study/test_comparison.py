@@ -62,6 +62,12 @@ def test_outcomes_on_another_scale_can_be_declared():
     assert compare(plain_study(2, policy={"same_outcome_scale": False}), old, new).verdicts == ["same"] * 2
 
 
+def test_a_comparison_repeats_to_the_last_digit():
+    tables = walkers(0), walkers(1)
+    first, *others = (compare(plain_study(2), *tables).to_dict() for _ in range(4))
+    assert others == [first] * 3
+
+
 def test_the_order_of_rows_is_irrelevant():
     old, new = walkers(0, people=200, decisions=20), walkers(1, people=9)
     forwards, backwards = (

@@ -52,7 +52,8 @@ class DelimitedFile:
         """The columns at `positions`, named by position. Those in `labels` are never read as numbers."""
         # One column more than the header has catches a row that an unquoted separator has shifted.
         text: dict[str, Any] = dict.fromkeys(map(str, range(len(self.header) + 1)), pl.String)
-        typed, markers = dict(text), {}
+        typed = dict(text)
+        markers: dict[str, str] = {}
         for position in positions:
             name, cells = str(position), {row[position] for row in self._sample if position < len(row)} - {""}
             dtype, marker = (None, None) if position in labels else self._number_type(cells)

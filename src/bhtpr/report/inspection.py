@@ -72,7 +72,7 @@ def cautions(found: Inspection) -> list[str]:
     visited = found.decision_counts.any(axis=1)
     if thin := np.count_nonzero(visited & (found.transition_counts.min(axis=1) < FEW_TRANSITIONS)):
         lines.append(
-            f"In {counted(thin, 'state')}, {'an action has' if study.actions else 'there are'} under "
+            f"In {counted(int(thin), 'state')}, {'an action has' if study.actions else 'there are'} under "
             f"{FEW_TRANSITIONS} transitions. Fewer state variables or cuts would give each state more data."
         )
     if study.reward.column and found.missing_outcomes:

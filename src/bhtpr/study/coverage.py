@@ -45,8 +45,8 @@ class Coverage:
             )
             sums += np.bincount(pair, np.where(known, outcome, 0), n_pairs)
             people += _participants_by_state(records.participant[piece][rows], state, shape[0])
-        counts = counts.reshape(*shape, 2, 2)
-        outcomes = counts[..., 1].sum(axis=2)
+        split = counts.reshape(*shape, 2, 2)  # by whether the next state is known, and the outcome
+        outcomes = split[..., 1].sum(axis=2)
         return cls(
             source=Path(records.source).name,
             participants=records.n_participants,
@@ -54,8 +54,8 @@ class Coverage:
             dropped=records.dropped,
             notes=records.notes,
             participants_by_state=people,
-            decision_counts=counts.sum(axis=(2, 3)),
-            transition_counts=counts[:, :, 1].sum(axis=2),
+            decision_counts=split.sum(axis=(2, 3)),
+            transition_counts=split[:, :, 1].sum(axis=2),
             outcome_counts=outcomes,
             mean_outcomes=np.divide(
                 sums.reshape(shape), outcomes, np.full(shape, np.nan), where=outcomes > 0

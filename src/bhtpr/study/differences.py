@@ -140,11 +140,13 @@ def _gap(sides: Sequence[_Estimate], least: Sequence[np.ndarray]) -> Gap:
 def _pooled_residuals(sample: Sample, are_counts: bool) -> np.ndarray:
     pooled = sample.totals.sum(axis=0) / sample.sizes.sum()
     residuals = sample.totals - np.outer(sample.sizes, pooled)
-    residuals[np.abs(residuals) < 1e-9] = 0  # rounding error is no difference
+    residuals[np.abs(residuals) < 1e-9 * sample.sizes[:, None]] = 0  # rounding error is no difference
     if are_counts:
         residuals /= np.sqrt(pooled)
     # Only inner products matter, so there need be no more columns than participants.
-    return np.linalg.qr(residuals.T, mode="r").T if residuals.shape[1] > len(residuals) else residuals
+    if residuals.shape[1] > len(residuals):
+        return np.asarray(np.linalg.qr(residuals.T, mode="r")).T
+    return residuals
 
 
 @lru_cache(maxsize=16)

@@ -58,9 +58,9 @@ def draft_study(
     clock = clock or _cannot_guess(table, "orders a participant's rows", "time")
     spare.pop(clock[0].name, None)
     outcome = take(reward, lambda columns: guessing.reward([c for c in columns if c.name != clock[-1].name]))
-    if state:
-        variables, suggestions = [chosen[name] for name in state], []
-    else:
+    variables = [chosen[name] for name in state]
+    suggestions: list[Profile] = []
+    if not variables:
         variables, suggestions = _choose_state(guessing.state_candidates(list(spare.values()), people))
 
     markers = {marker: None for each in [*roles.values(), outcome] if each for marker in each.markers}
@@ -100,7 +100,8 @@ def _cannot_guess(table: Table, job: str, option: str) -> Any:
 
 def _choose_state(candidates: Sequence[Profile]) -> tuple[list[Profile], list[Profile]]:
     """As many variables as leave each state enough rows, and the rest as suggestions."""
-    taken, rest, n_states = [], [], 1
+    taken: list[Profile] = []
+    rest, n_states = [], 1
     for each in candidates:
         size = each.distinct if each.levels else 2
         if not taken or n_states * size <= min(MAX_STATES_DRAFTED, len(each.codes) / ROWS_PER_STATE):

@@ -119,10 +119,11 @@ def previous_layout(study: "Study") -> Layout:
     # Other time columns, or other codes in them, make this study's rules for time meaningless.
     recoded = any(column in previous.state for column in own.time)
     inherited = TimeRules() if previous.columns.time or recoded else own.time_rules
+    renamed: dict[str, Any] = {role: name or None for role, name in previous.columns if name is not None}
     return replace(
         own,
         kind="previous",
-        **{role: name or None for role, name in previous.columns if name is not None},
+        **renamed,
         variables=tuple(
             _previous_variable(variable, previous.state.get(variable.column, PreviousVariable()), markers)
             for variable in study.state

@@ -1,5 +1,6 @@
 """State by state, whether two studies' transitions and outcomes are the same, differ, or cannot be told."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -22,6 +23,8 @@ Verdict = Literal["same", "differs", "undecided"]
 SIGNIFICANCE = 0.015
 # Past this many, participants are pooled at random into this many groups, which are as independent as they.
 MAX_GROUPS = 150
+# Outcomes, in standard deviations, are rounded to this, so that their sums are exact in any order.
+RESOLUTION = 2.0**-30
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ def _totals(
     if scale is None:
         frame = frame.filter(pl.col("next_state") >= 0).with_columns(outcome=1.0)
     else:
-        outcome = (pl.col("outcome") - scale[0]) / scale[1]
+        outcome = ((pl.col("outcome") - scale[0]) / (scale[1] * RESOLUTION)).round() * RESOLUTION
         frame = frame.filter(pl.col("outcome").is_not_nan()).with_columns(outcome=outcome, next_state=0)
     keys = ("state", "action", "group", "next_state")
     return frame.group_by(keys).agg(size=pl.len(), total=pl.col("outcome").sum()).collect()
@@ -151,7 +154,8 @@ def _outcomes(study: Study, samples: Sequence[Sample], scales: Sequence[tuple[fl
     bound = max(float(gap.bound[0]) for gap in gaps.values()) if len(gaps) == len(samples) else np.inf
     action = max(gaps, key=lambda action: abs(gaps[action].new[0] - gaps[action].previous[0]))
     means = (
-        centre + unit * float(mean[0]) for (centre, unit), mean in zip(scales, gaps[action][:2], strict=True)
+        round(centre + unit * float(mean[0]), 7 - math.floor(math.log10(unit))) + 0.0
+        for (centre, unit), mean in zip(scales, gaps[action][:2], strict=True)
     )
     verdict = _verdict(p_value, bound < study.margins.outcome)
     return Finding(
