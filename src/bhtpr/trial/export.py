@@ -10,6 +10,7 @@ import polars as pl
 from sqlalchemy import Connection, Row, select
 
 from bhtpr.errors import InputError
+from bhtpr.files.archive import replacing
 from bhtpr.files.headers import simplified
 from bhtpr.files.tables import write_table
 from bhtpr.study.layout import EXPORT_MARK, EXPORT_VERSION, export_name
@@ -44,7 +45,7 @@ def export(study: Study, connection: Connection, path: Path) -> None:
     if path.suffix.lower() not in (".csv", ".tsv", ".parquet"):
         raise InputError(f"Cannot write {path}: the name must end in .csv, .tsv or .parquet.")
     # Batches wait on disk, because the context's columns and types are known only at the end.
-    with TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+    with replacing(path) as draft, TemporaryDirectory(prefix=".", dir=path.parent) as folder:
         parts, finished = [], Path(folder, f"export{path.suffix}")
         for number, frame in enumerate(_frames(study, connection)):
             parts.append(Path(folder, f"{number}.parquet"))
@@ -54,7 +55,7 @@ def export(study: Study, connection: Connection, path: Path) -> None:
         empty = empty.cast({pl.Null: pl.String})
         write_table(pl.concat([empty.lazy(), *scans], how="diagonal_relaxed"), finished)
         finished.chmod(0o600)
-        finished.replace(path)
+        finished.replace(draft)
 
 
 def _frames(study: Study, connection: Connection) -> Iterator[pl.DataFrame]:

@@ -23,7 +23,7 @@ from bhtpr.trial.protocol import FrozenProtocol, unpack
 from bhtpr.trial.store.database import Database
 from bhtpr.trial.store.tables import decisions, policies
 
-ROWS_AT_ONCE = 100_000
+ROWS_AT_ONCE = 40_000
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 60
 # However fast decisions come, scheduled updates take about a twentieth of the time at most.

@@ -195,8 +195,6 @@ class Trial:
 
     def _output(self, path: str | Path) -> Path:
         path = Path(path)
-        if not path.parent.is_dir() or path.is_dir():
-            raise InputError(f"Cannot write {path}: give a file name in a folder that exists.")
         if self._database.occupies(path):
             raise InputError(f"{path} holds the trial itself. Give another name.")
         return path

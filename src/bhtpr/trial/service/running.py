@@ -1,7 +1,9 @@
 """Serving a trial with Uvicorn, from one process or several."""
 
+import ctypes
 import gc
 import os
+import platform
 from contextlib import closing
 
 import uvicorn
@@ -14,10 +16,14 @@ from bhtpr.trial.store.locating import locate
 from bhtpr.trial.trial import Trial
 
 DATABASE = "BHTPR_DB"
+M_MMAP_THRESHOLD = -3
 
 
 def app_from_environment() -> FastAPI:
     """What each server process runs."""
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise every thread that has run an update or a report keeps the memory of its large arrays.
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**19)
     app = create_app(Trial(os.environ[DATABASE]), Keys.from_environment())
     # Otherwise each full collection walks all that the imports made, and holds up every request meanwhile.
     gc.freeze()
