@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import bhtpr
+from benchmarks.regret.scenarios import HELD_OUT
 from bhtpr import worlds
 from bhtpr.core.methods import METHODS, method_from
 
@@ -124,6 +125,13 @@ def test_odd_worlds_end_and_stay_legal(seed):
     methods = {name: method.model_copy(update={"discount": discount}) for name, method in LEARNERS.items()}
     results = bhtpr.simulate(world, methods, worlds.previous_study(world, samples=seed % 3), 15, 1)
     assert all(np.isfinite(returns).all() for returns in results.returns.values())
+
+
+def test_planning_ends_where_sweeps_and_single_backups_undo_each_other():
+    (case,) = (case for case in HELD_OUT if "RiverSwim" in case.name)
+    method = bhtpr.DirichletPrior(untried="uniform", magnitude=0.001)
+    results = bhtpr.simulate(case.world, {"it": method}, case.prior, case.episodes, runs=8, seed=1)
+    assert (results.steps["it"] == case.world.horizon).all()
 
 
 def test_settings_round_trip_and_mistakes_are_named():

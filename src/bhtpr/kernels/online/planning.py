@@ -76,11 +76,13 @@ def _move_mean(me: Learner) -> None:
 
 
 @kernel
-def _sweep(me: Learner, threshold: float) -> None:
-    """Gauss-Seidel sweeps, for changes that circulate. When they shrink geometrically, leap to the limit."""
+def _sweep(me: Learner, threshold: float, sweeps: int, leaps: int) -> tuple[int, int]:
+    """Gauss-Seidel sweeps, for changes that circulate. When they shrink geometrically, leap to the limit.
+
+    The counts run on through all calls of one `settle`, and guarantee that it ends.
+    """
     status, discount = me.status[0], me.settings[0].discount
     previous_norm = 0.0
-    leaps = sweeps = 0
     while True:
         largest = norm = overlap = 0.0
         state = status.active_head
@@ -97,7 +99,7 @@ def _sweep(me: Learner, threshold: float) -> None:
         _move_mean(me)
         sweeps += 1
         if sweeps * (1.0 - discount) > EXHAUSTED:
-            status.rounding = 2.0 * max(largest, status.rounding)
+            status.rounding = 2.0 * max(largest, threshold, status.rounding)
         if largest <= max(threshold, status.rounding):
             break
         ratio = min(overlap / previous_norm, discount) if previous_norm > 0.0 else 0.0
@@ -115,6 +117,7 @@ def _sweep(me: Learner, threshold: float) -> None:
     while state != NONE:
         enqueue(me, state)
         state = me.states[state].next_active
+    return sweeps, leaps
 
 
 @kernel
@@ -127,13 +130,13 @@ def settle(me: Learner, threshold: float) -> None:
             enqueue(me, status.pending_head)
             status.pending_head = me.states[status.pending_head].next_pending
         status.backlog = 0.0
-    moves = 0
+    moves = sweeps = leaps = 0
     while True:
         state = status.queue_head
         if state == NONE and status.uses_mean * abs(status.mean_lag) <= threshold:
             return
         if state == NONE or moves * me.settings[0].n_actions > 2 * status.active_size:
-            _sweep(me, threshold)
+            sweeps, leaps = _sweep(me, threshold, sweeps, leaps)
             moves, threshold = 0, max(threshold, status.rounding)
             continue
         entry = me.states[state]
