@@ -55,12 +55,12 @@ def test_it_learns_gymnasiums_worlds(run, name, options, least):
 def test_it_learns_icu_sepsis_from_a_csv_of_logged_transitions(run):
     pytest.importorskip("icu_sepsis")
     world = worlds.icu_sepsis()
-    logs = worlds.logged_study(world, policy=worlds.clinicians_policy(), episodes=50_000).counts.tocoo()
-    pairs, after = (np.repeat(column, logs.data.astype(int)) for column in logs.coords)
-    pl.DataFrame({"State": pairs // 25, "Dose": pairs % 25, "Next State": after}).write_csv("logs.csv")
-    results = run(
-        "icu-sepsis", "-m", "mixture", "--previous", "logs.csv", "--columns", "action=Dose", "--runs", 40
-    )
+    # Every treatment is logged 300 times. The clinicians' own logs hold too few of most to improve on them.
+    logs = worlds.previous_study(world, samples=300).counts.tocoo()
+    pairs, after = logs.coords
+    table = {"State": pairs // 25, "Dose": pairs % 25, "Next State": after, "Count": logs.data}
+    pl.DataFrame(table).write_csv("logs.csv")
+    results = run("icu-sepsis", "-m", "mixture", "--previous", "logs.csv", "--columns", "action=Dose")
     clinicians = world.start @ evaluate(world, worlds.clinicians_policy(), horizon=world.horizon)
     assert mean_interval(results.returns["mixture"].mean(axis=1)).low > clinicians
 
