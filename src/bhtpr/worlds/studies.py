@@ -12,6 +12,7 @@ from bhtpr.core.mdp import MDP
 from bhtpr.core.prior import Prior
 from bhtpr.errors import InputError
 from bhtpr.kernels.walks.logs import log_episodes
+from bhtpr.kernels.walks.samples import sample_next_states, tally_steps
 from bhtpr.worlds.options import Probability, checked
 
 MAX_SAMPLES = 50_000_000
@@ -42,11 +43,13 @@ def previous_study(
             f"{samples:,} samples of {len(pairs):,} pairs exceed {MAX_SAMPLES:,}. Lower samples."
         )
     is_corrupted = _corrupted_mask(corrupted, world.n_states)[pairs // world.n_actions]
-    next_states = _sample_rows(world.transitions, pairs, samples, rng)
+    moves = world.transitions
+    next_states = sample_next_states(moves.indptr, moves.indices, moves.data, pairs, samples, rng)
     shape = (np.count_nonzero(is_corrupted), samples)
     wrong = rng.integers(world.n_states, size=shape if corruption == "uniform" else (shape[0], 1))
     next_states[is_corrupted] = np.where(rng.random(shape) < shift, wrong, next_states[is_corrupted])
-    return _as_prior(world, (pairs[:, None] * world.n_states + next_states).ravel(), rng)
+    steps = np.add(next_states, pairs[:, None] * world.n_states, out=next_states)
+    return _as_prior(world, steps.ravel(), rng)
 
 
 @checked
@@ -93,23 +96,16 @@ def _behaviour(policy: Any, world: MDP) -> np.ndarray:
     return shares
 
 
-def _sample_rows(
-    moves: sparse.csr_array, rows: np.ndarray, samples: int, rng: np.random.Generator
-) -> np.ndarray:
-    """(rows, samples) next states, by one search of the running sum over all rows."""
-    cumulative = np.concatenate([[0.0], moves.data.cumsum()])
-    first, end = moves.indptr[rows, None], moves.indptr[rows + 1, None]
-    draws = cumulative[first] + rng.random((len(rows), samples)) * (cumulative[end] - cumulative[first])
-    return moves.indices[np.minimum(cumulative.searchsorted(draws, side="right"), end) - 1]
-
-
 def _as_prior(world: MDP, steps: np.ndarray, rng: np.random.Generator) -> Prior:
     """Count steps given as (s * A + a) * S + s', with the rewards that they would have shown."""
-    # Without noise equal steps have equal rewards, and merging them first is cheaper.
-    steps, counts = (steps, None) if world.reward_noise else np.unique(steps, return_counts=True)
-    pairs, next_states = np.divmod(steps, world.n_states)
-    rewards = world.rewards.ravel()[pairs] + world.arrival_rewards[next_states]
-    if world.reward_noise:
-        rewards += rng.normal(scale=world.reward_noise, size=len(steps))
-    states, actions = np.divmod(pairs, world.n_actions)
-    return Prior.from_transitions(world, states, actions, next_states, rewards, counts)
+    steps.sort()
+    counts, moments = tally_steps(
+        steps, world.rewards.ravel(), world.arrival_rewards, world.reward_noise, rng
+    )
+    totals, means, squares = moments.reshape(3, *world.rewards.shape)
+    return Prior.from_counts(
+        sparse.csr_array(counts, shape=world.transitions.shape),
+        reward_means=means,
+        reward_counts=totals,
+        reward_squares=squares,
+    )

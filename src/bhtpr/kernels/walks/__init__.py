@@ -1,1 +1,1 @@
-"""Walking through a known world under a fixed policy."""
+"""Generating a previous study from a known world."""
