@@ -28,8 +28,9 @@ def timestamps(rows: Rows, column: str, date_format: str | None, missing: frozen
         return cells.dt.epoch("us")
     text = cells.cast(pl.String)
     markers = [marker for marker in missing | MISSING_TEXT if isinstance(marker, str)]
-    orders = [[date_format]] if date_format else [_CLEAR, _DAY_FIRST, _MONTH_FIRST]
-    readings = [_read(text, dates, markers) for dates in orders]
+    readings = [_read(text, [date_format] if date_format else _CLEAR, markers)]
+    if not date_format and readings[0][2] is not None:
+        readings += [_read(text, dates, markers) for dates in (_DAY_FIRST, _MONTH_FIRST)]
     complete = [(values, used) for values, used, failure in readings if failure is None]
     if not complete:
         furthest = max(failure or 0 for _, _, failure in readings)
