@@ -38,13 +38,17 @@ def test_examples_run(page, command, tmp_path, monkeypatch):
 def test_links_lead_to_files_and_headings():
     broken = []
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        for target, anchor in re.findall(
+            r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+        ):
             path = page.parent / target if target else page
             if not path.exists():
                 broken.append((page.name, target))
             elif anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
-                if anchor not in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]:
+                if anchor not in [
+                    re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
+                ]:
                     broken.append((page.name, target, anchor))
     assert broken == []
 
@@ -62,9 +66,13 @@ def test_the_python_reference_names_every_export():
 def test_the_command_reference_is_current(tmp_path):
     line = ["-m", "typer", "bhtpr.cli", "utils", "docs", "--name", "bhtpr", "--output", tmp_path / "new.md"]
     subprocess.run([sys.executable, *line], check=True, capture_output=True)
-    assert (tmp_path / "new.md").read_text() == (ROOT / "docs" / "commands.md").read_text(), "run make reference"
+    assert (tmp_path / "new.md").read_text() == (ROOT / "docs" / "commands.md").read_text(), (
+        "run make reference"
+    )
 
 
 def test_help_imports_nothing_heavy():
     program = "import sys, bhtpr.cli; print(*{'numpy', 'numba', 'polars', 'pydantic', 'matplotlib'} & {*sys.modules})"
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.strip() == b""
+    assert (
+        subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.strip() == b""
+    )
