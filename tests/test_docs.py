@@ -72,7 +72,8 @@ def test_the_command_reference_is_current(tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    program = "import sys, bhtpr.cli; print(*{'numpy', 'numba', 'polars', 'pydantic', 'matplotlib'} & {*sys.modules})"
+    heavy = {"numpy", "numba", "polars", "pydantic", "matplotlib"}
+    program = f"import sys, bhtpr.cli; print(*{heavy} & set(sys.modules))"
     assert (
         subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.strip() == b""
     )

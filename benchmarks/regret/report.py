@@ -1,15 +1,18 @@
 """Regret on the held-out scenarios, on fresh seeds, as the Markdown tables of docs/benchmark.md."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 
 from benchmarks.regret.scenarios import HELD_OUT, Scenario, elsewhere, sampled
 from benchmarks.regret.tune import SETTINGS, regrets, score
+from bhtpr import Prior
 from bhtpr.experiments.intervals import mean_interval
 from bhtpr.worlds import chainworld, gridworld, make, random_mdp, riverswim
 
 SEED, RUNS, RESAMPLES = 2, 80, 2000
+MIXTURES = 3  # the first rows, which are not baselines
 UNTUNED = {
     "Mixture": {"kind": "mixture"},
     "Mixture, no prior": {"kind": "mixture", "use_prior": False},
@@ -41,6 +44,29 @@ ALL_WRONG = [
 ]
 
 
+def shuffled(scenario):
+    """The same scenario with its states numbered at random, which leaves Mixture's actions no habits."""
+    world = scenario.world
+    order = np.random.default_rng(0).permutation(world.n_states)
+    rows = (order[:, None] * world.n_actions + np.arange(world.n_actions)).ravel()
+    by_state = {
+        name: getattr(world, name)[order] for name in ("rewards", "arrival_rewards", "start", "terminal")
+    }
+
+    def study(_, rng):
+        prior = scenario.prior(rng)
+        outcomes = {
+            name: getattr(prior, name)[order] for name in ("reward_means", "reward_counts", "reward_squares")
+        }
+        return Prior.from_counts(prior.counts[rows][:, order], **outcomes)
+
+    return replace(
+        scenario,
+        build=lambda: world.replace(transitions=world.transitions[rows][:, order], **by_state),
+        study=study,
+    )
+
+
 def geometric_means(scenarios, totals):
     """Each method's score, then the same for each resampling of the paired runs: (methods, 1 + RESAMPLES)."""
     rng, logs = np.random.default_rng(0), 0.0
@@ -70,11 +96,13 @@ def cell(scenario, totals):
 def held_out():
     tuned = json.loads(SETTINGS.read_text(encoding="utf-8"))
     names, totals = [*UNTUNED, *tuned], []
+    names.insert(2, "Mixture, states shuffled")
     for scenario in HELD_OUT:
         wanted = [*UNTUNED.values(), *(choice["overall"] for choice in tuned.values())]
         wanted += [choice["oracle"][scenario.name] for choice in tuned.values()]
         distinct = list({json.dumps(settings): settings for settings in wanted}.values())
-        totals.append(regrets(scenario, distinct, RUNS, SEED)[[distinct.index(one) for one in wanted]])
+        found = regrets(scenario, distinct, RUNS, SEED)[[distinct.index(one) for one in wanted]]
+        totals.append(np.insert(found, 2, regrets(shuffled(scenario), wanted[:1], RUNS, SEED), axis=0))
     means = geometric_means(HELD_OUT, totals)
     oracles = dict(zip(tuned, means[len(names) :], strict=True))
     print_table(
@@ -91,7 +119,7 @@ def held_out():
     )
     rows = []
     for scenario, runs in zip(HELD_OUT, totals, strict=True):
-        best = len(UNTUNED) + score(scenario, runs[len(UNTUNED) : len(names)]).argmin()
+        best = MIXTURES + score(scenario, runs[MIXTURES : len(names)]).argmin()
         shown = [0, 1, names.index("BHTPR"), names.index("Power prior"), best]
         label = scenario.name + (", learned rewards" if scenario.learned else "")
         rows.append([label, f"{scenario.floor:,.1f}", *(cell(scenario, runs[i]) for i in shown), names[best]])

@@ -65,6 +65,17 @@ def test_it_uses_a_right_study_and_survives_a_wrong_one():
     assert total_regret(world, bhtpr.Mixture(), wrong) < 1.5 * alone
 
 
+def test_an_actions_habit_predicts_a_pair_never_tried():
+    """Along a line, action 1 has always stepped forward and action 0 back."""
+    task = bhtpr.Task(12, 2, rewards=np.full((12, 2), -1.0), terminal=[11])
+    agent = bhtpr.Agent(task, bhtpr.Mixture())
+    for _ in range(3):
+        for state in range(1, 5):
+            agent.observe(state, 0, state - 1)
+            agent.observe(state, 1, state + 1)
+    assert agent.decide(8).probabilities[1] == 1
+
+
 def test_rough_planning_does_not_circle():
     world = worlds.gridworld(9, walls=[(x, 2) for x in range(8)] + [(x, 6) for x in range(1, 9)])
 

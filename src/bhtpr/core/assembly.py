@@ -15,7 +15,6 @@ from bhtpr.kernels.evidence import HYPOTHESES, SHARES
 from bhtpr.kernels.online import memory
 from bhtpr.kernels.online.memory import Learner, Sparse
 from bhtpr.kernels.online.model import load_model
-from bhtpr.kernels.online.posterior import ATOMS
 
 MAX_EDGES = 500_000_000  # so that links have 32-bit indexes
 _MODELS = {"mixture": memory.AVERAGED, "posterior-sampling": memory.SAMPLED, "r-max": memory.OPTIMISTIC}
@@ -109,7 +108,7 @@ def assemble(
     prior.check_fits(task)
     settings = _settings(method, task.n_actions, task.rewards is None)
     borrows, n_rows = settings["strength"][0] > 0, task.n_states * task.n_actions
-    atoms = ATOMS * n_rows if isinstance(method, methods.PosteriorSampling) else 0
+    atoms = memory.ATOMS * n_rows if isinstance(method, methods.PosteriorSampling | methods.Mixture) else 0
     n_edges = new_edges + atoms + (prior.counts.nnz if borrows else 0)
     if n_edges > MAX_EDGES:
         raise InputError(f"{n_edges:,} distinct transitions are over the limit of {MAX_EDGES:,}.")
@@ -125,6 +124,7 @@ def assemble(
         path=np.empty(path_length, memory.STEP),
         advice=read_only(np.empty((0, 0)) if advice is None else advice[0]),
         evidence=np.zeros((2, task.n_states if isinstance(method, methods.Mixture) else 0, HYPOTHESES)),
+        tally=np.empty(2 * task.n_states),
         shares=np.full((2, len(SHARES)), 1 / len(SHARES)),
     )
     me.states["log_odds"] = -np.inf

@@ -11,6 +11,9 @@ import numpy as np
 from bhtpr.kernels.jit import kernel
 
 NONE = -1
+# Each row's spare edges, which hold no data and can be pointed anywhere. They keep the base measures of
+# Mixture and of posterior sampling sparse. They come first in the pool, so last in their row's chain.
+ATOMS = 4
 
 # How counts become a model to plan in.
 POOLED, AVERAGED, SAMPLED, OPTIMISTIC = 0, 1, 2, 3
@@ -38,7 +41,7 @@ STATUS = _record(
             "prior_slope prior_offset",  # the previous study's outcome on the new one's scale
             "backlog rounding ceiling step_cost lowest_value highest_value",  # the planner's bounds
             "mean_arrival mean_lag mean_share",  # the worth of a uniformly drawn next state
-            "lucky_arrival curiosity boldness novelty tilt retried_rows varying_rows",  # Mixture
+            "lucky_arrival curiosity habit_faith boldness novelty tilt retried_rows varying_rows",  # Mixture
         )
     ),
     integers="""steps episodes reuse_episodes path_length n_edges n_links n_atoms active_size
@@ -51,12 +54,12 @@ STATE = _record(
     flags="terminal advised queued pending active",
 )
 ROW = _record(
-    floats="""total prior_total uniform_weight reward outcomes squares
+    floats="""total prior_total credited uniform_weight habit reward outcomes squares
     prior_reward prior_outcomes prior_squares""",
-    indexes="first_edge next_stale",
+    indexes="first_edge first_atom next_stale",
     flags="available can_end varies stale",
 )
-EDGE = _record(floats="weight count prior_count", indexes="row source target next_in_row slot")
+EDGE = _record(floats="weight count prior_count credited habit", indexes="row source target next_in_row slot")
 LINK = _record(floats="weight", indexes="row source")
 LINKS_PER_EDGE = 4  # blocks double and are never reused, which at worst takes this much room
 STEP = _record(floats="reward log_odds", indexes="edge")
@@ -73,6 +76,7 @@ class Learner(NamedTuple):
     path: np.ndarray  # this episode's steps
     advice: np.ndarray  # (S, A): the policy that is followed with probability w(s)
     evidence: np.ndarray  # (2, S, 3): Mixture's log evidence from transitions, and from outcomes
+    tally: np.ndarray  # (2S,): scratch for Mixture's habits
     shares: np.ndarray  # (2, len(SHARES)): its posteriors over the hypotheses' shares
 
 
@@ -93,6 +97,13 @@ def activate(me: Learner, state: int) -> None:
         entry.next_active = status.active_head
         status.active_head = state
         status.active_size += me.settings[0].n_actions
+
+
+@kernel
+def unlink_all(me: Learner) -> None:
+    me.status[0].n_links = 0
+    for entry in me.states:
+        entry.n_links = 0
 
 
 @kernel
@@ -121,7 +132,7 @@ def add_edge(me: Learner, state: int, row: int, target: int) -> int:
     me.status[0].n_edges += 1
     edge = me.edges[index]
     edge.row, edge.source, edge.target = row, state, target
-    edge.weight = edge.count = edge.prior_count = 0.0
+    edge.weight = edge.credited = edge.habit = edge.count = edge.prior_count = 0.0
     edge.next_in_row = me.rows[row].first_edge
     me.rows[row].first_edge = index
     me.rows[row].can_end |= me.states[target].terminal
@@ -133,9 +144,10 @@ def add_edge(me: Learner, state: int, row: int, target: int) -> int:
 @kernel
 def find_or_add_edge(me: Learner, state: int, row: int, target: int) -> int:
     index = me.rows[row].first_edge
-    # Posterior sampling's atoms come first in the pool, so last in the chain, and hold no data.
     while index >= me.status[0].n_atoms:
         if me.edges[index].target == target:
+            if me.edges[index].slot == NONE:
+                link_inbound(me, index)
             return index
         index = me.edges[index].next_in_row
     return add_edge(me, state, row, target)

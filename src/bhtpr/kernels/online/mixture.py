@@ -24,6 +24,7 @@ from bhtpr.kernels.online.rows import weigh_edges
 NOTICEABLE = 0.02  # a change of weight that is worth rebuilding a state's other rows for
 USUAL_ROWS = 200.0  # the size of world at which the next constant and `patience` apply unscaled
 CURIOSITY = 0.08
+HUNCH = 0.2  # the odds that an untried row follows its action's habits, whatever the previous study says
 CAMPAIGN_ODDS, CAMPAIGN_TILT = 4000.0, 3.7
 BLIND_DOUBT = 0.8  # past it, a row never tried counts as one that the previous study never saw
 LEAST_DOUBT = 0.1  # a state's other actions can all match while one differs, as when a door has opened
@@ -78,20 +79,28 @@ def _worth(me: Learner, state: int) -> float:
 
 
 @kernel
-def revise_mixture(me: Learner) -> None:
-    """Update what all states share: the hypotheses' shares, and how bold exploration is."""
-    settings, status = me.settings[0], me.status[0]
+def reweigh_all(me: Learner) -> None:
+    """Update the hypotheses' shares, and with them every state's weights."""
     share_posterior(me.evidence[0], me.shares[0])
-    if settings.learns_rewards:
+    if me.settings[0].learns_rewards:
         for state in range(len(me.states)):
             score_outcomes(me, state)
         share_posterior(me.evidence[1], me.shares[1])
+    for state in range(len(me.states)):
+        reweigh_state(me, state, True)
+
+
+@kernel
+def set_hopes(me: Learner) -> None:
+    """Set how bold exploration is, and what a lucky outcome is worth."""
+    settings, status = me.settings[0], me.status[0]
     best = -math.inf
     for state in range(len(me.states)):
         best = max(best, _worth(me, state))
-        reweigh_state(me, state, True)
     size = len(me.rows) / USUAL_ROWS
     status.curiosity = CURIOSITY / math.sqrt(size) / max(1.0, size / 100.0)
+    # A habit is wrong at a world's edges, and in a large world promises a long way round there.
+    status.habit_faith = min(1.0, (2.0 / size) ** 1.5)
     # Testing comes as one campaign that peaks at age 1, after which the learner can settle on what it found.
     age = status.episodes / settings.patience / math.sqrt(max(size, 1.0))
     campaign = age**8 / (1.0 + age**12)
@@ -156,25 +165,35 @@ def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float, float
     per_count = per_prior_count = 0.0
     for hypothesis in range(HYPOTHESES):
         fraction = borrowed_fraction(hypothesis, entry.prior_total, settings.similar_worth)
-        share = weights[hypothesis] / (settings.concentration + fraction * entry.prior_total + entry.total)
+        share = weights[hypothesis] / (settings.concentration + fraction * entry.credited + entry.total)
         per_count += share
         per_prior_count += share * fraction
-    doubt = 1.0 if entry.prior_total == 0.0 else weights[UNRELATED]
-    odds = status.curiosity * doubt**2 + status.boldness * max(doubt, LEAST_DOUBT)
-    odds *= math.exp(entry.total * math.log(status.novelty))
-    unlucky = 1.0 / (1.0 + odds)
-    weigh_edges(me, row, per_count * unlucky, per_prior_count * unlucky)
-    # The mass of outcomes never seen stays put. Spread over all states it would be a teleport, which in a
-    # large world outweighs every real route. Only a blind step from a good state is charged that risk.
-    unseen = per_count * settings.concentration * unlucky
+
+    doubt = 1.0 if entry.credited == 0.0 else weights[UNRELATED]
+    faith = 1.0 if doubt > BLIND_DOUBT else status.habit_faith
+    habit = faith * entry.habit
+    fading = math.exp(entry.total * math.log(status.novelty))
+    curiosity = status.curiosity * doubt**2 * (1.0 - habit)
+    odds = (curiosity + status.boldness * max(doubt, LEAST_DOUBT)) * fading
+    hunch = HUNCH * fading
+    believed = 1.0 / ((1.0 + odds) * (1.0 + hunch * habit))
+    unseen = believed * per_count * settings.concentration
+    weigh_edges(
+        me, row, believed * per_count, believed * per_prior_count, faith * (unseen + believed * hunch)
+    )
+
     reward = _optimistic_reward(me, state, row) if settings.learns_rewards else entry.reward
     if settings.learns_rewards and entry.can_end and reward > status.hope:
         # This reward includes a prize for ending, which must not be paid on mass that is moved elsewhere.
-        reward = status.hope + (reward - status.hope) * (unlucky - unseen)
+        reward = status.hope + (reward - status.hope) * (believed - unseen)
     else:
         _tilt_edges(me, state, row, status.tilt * math.sqrt(per_count / (1.0 + per_count)))
-    reward += (1.0 - unlucky) * status.lucky_arrival
+    reward += status.lucky_arrival * odds / (1.0 + odds)
+
+    # Unseen outcomes that no habit explains stay put. Spread over all states they would be a teleport, which
+    # in a large world outweighs every real route. Only a blind step from a good state is charged that risk.
+    unexplained = unseen * (1.0 - habit)
     blind = entry.total == 0.0 and doubt > BLIND_DOUBT
     if blind and _worth(me, state) > status.mean_arrival + status.mean_lag:
-        return reward, 0.0, unseen
-    return reward, unseen, 0.0
+        return reward, 0.0, unexplained
+    return reward, unexplained, 0.0

@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.online.habits import learn_habits
 from bhtpr.kernels.online.memory import (
+    ATOMS,
     AVERAGED,
     NONE,
     OPTIMISTIC,
@@ -15,10 +17,9 @@ from bhtpr.kernels.online.memory import (
     Sparse,
     add_edge,
 )
-from bhtpr.kernels.online.mixture import averaged_row, revise_mixture, reweigh_state
+from bhtpr.kernels.online.mixture import averaged_row, reweigh_all, reweigh_state, set_hopes
 from bhtpr.kernels.online.outcomes import summarise_outcomes
 from bhtpr.kernels.online.planning import settle
-from bhtpr.kernels.online.posterior import ATOMS
 from bhtpr.kernels.online.rows import commit_row, optimistic_row, pooled_row
 
 
@@ -93,14 +94,16 @@ def _revise(me: Learner) -> None:
         _reset_values(me)
         status.draw_due |= settings.model == SAMPLED
     if settings.model == AVERAGED:
+        reweigh_all(me)
+        learn_habits(me)
         if status.reset_due or settings.learns_rewards:
             # Hopes are measured against a plan made without them. Known rewards cap them; otherwise each
             # revision would build on the last one's.
-            revise_mixture(me)
+            set_hopes(me)
             status.boldness = status.curiosity = 0.0
             _rebuild(me, 0, len(me.rows))
             settle(me, 1e-3 * status.scale)
-        revise_mixture(me)
+        set_hopes(me)
     if settings.model != SAMPLED:
         _rebuild(me, 0, len(me.rows))
     status.reset_due = False
@@ -152,14 +155,15 @@ def load_model(
             me.rows[row].available = available[state, action] and not entry.terminal
             me.rows[row].reward = rewards[state, action]
             me.q[row] = -math.inf
-    for row in range(len(me.rows) if settings.model == SAMPLED else 0):
+    for row in range(len(me.rows) if settings.model in (SAMPLED, AVERAGED) else 0):
         for _ in range(ATOMS * me.rows[row].available):
-            status.n_atoms = add_edge(me, row // settings.n_actions, row, row // settings.n_actions) + 1
+            me.rows[row].first_atom = add_edge(me, row // settings.n_actions, row, row // settings.n_actions)
+    status.n_atoms = status.n_edges
     for row in range(len(me.rows) if settings.strength > 0.0 else 0):
         for cell in range(previous.indptr[row], previous.indptr[row + 1]):
             if me.rows[row].available and previous.data[cell] > 0.0:
                 index = add_edge(me, row // settings.n_actions, row, previous.indices[cell])
-                me.edges[index].prior_count = previous.data[cell]
+                me.edges[index].prior_count = me.edges[index].credited = previous.data[cell]
                 me.rows[row].prior_total += previous.data[cell]
                 me.states[row // settings.n_actions].advised = True
     if not settings.learns_rewards:

@@ -5,18 +5,16 @@ import math
 import numpy as np
 
 from bhtpr.kernels.jit import kernel
-from bhtpr.kernels.online.memory import NONE, Learner, link_inbound
+from bhtpr.kernels.online.memory import NONE, Learner, link_inbound, unlink_all
 from bhtpr.kernels.online.outcomes import reward_belief
 from bhtpr.kernels.online.rows import commit_row
 
-# The uniform part of a row's prior is drawn by breaking a stick over this many random next states,
-# which keeps the draw sparse.
-ATOMS = 4
 NEGLIGIBLE = 1e-6
 
 
 @kernel
 def _draw_row(me: Learner, row: int, rng: np.random.Generator) -> None:
+    """Gamma draws for the next states seen; for the uniform part, a stick broken over the row's atoms."""
     settings, n_atoms = me.settings[0], me.status[0].n_atoms
     mass = 0.0
     index = me.rows[row].first_edge
@@ -49,9 +47,7 @@ def _draw_row(me: Learner, row: int, rng: np.random.Generator) -> None:
 @kernel
 def draw_model(me: Learner, rng: np.random.Generator) -> None:
     settings = me.settings[0]
-    me.status[0].n_links = 0
-    for entry in me.states:
-        entry.n_links = 0
+    unlink_all(me)
     for row in range(len(me.rows)):
         if me.rows[row].available:
             _draw_row(me, row, rng)

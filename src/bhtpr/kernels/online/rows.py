@@ -7,11 +7,11 @@ from bhtpr.kernels.online.planning import enqueue
 
 
 @inlined
-def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float) -> None:
+def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float, per_habit: float) -> None:
     index = me.rows[row].first_edge
     while index != NONE:
         edge = me.edges[index]
-        edge.weight = per_count * edge.count + per_prior_count * edge.prior_count
+        edge.weight = per_count * edge.count + per_prior_count * edge.credited + per_habit * edge.habit
         index = edge.next_in_row
 
 
@@ -62,7 +62,7 @@ def pooled_row(me: Learner, row: int) -> tuple[float, float, float]:
     mass = entry.total + settings.strength * entry.prior_total + settings.concentration
     if mass == 0.0:
         return (reward, 0.0, 1.0) if settings.uniform_untried else (reward, 1.0, 0.0)
-    weigh_edges(me, row, 1.0 / mass, settings.strength / mass)
+    weigh_edges(me, row, 1.0 / mass, settings.strength / mass, 0.0)
     return reward, 0.0, settings.concentration / mass
 
 
@@ -71,5 +71,5 @@ def optimistic_row(me: Learner, row: int) -> tuple[float, float, float]:
     """R-max: a pair is worth the most that anything can be until it has been tried often enough."""
     if me.rows[row].total >= me.settings[0].known_after:
         return pooled_row(me, row)
-    weigh_edges(me, row, 0.0, 0.0)
+    weigh_edges(me, row, 0.0, 0.0, 0.0)
     return me.status[0].highest_value, 0.0, 0.0
