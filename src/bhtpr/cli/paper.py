@@ -25,10 +25,12 @@ def reproduce(
     """Regenerate the paper's figures, and test which of its claims hold."""
     from bhtpr.experiments.paper import reproduction
     from bhtpr.files.folders import writable_folder
-    from bhtpr.report import paper
 
     plan = reproduction.Plan(figure, runs, sensitivity_runs, seed, workers)
     writable_folder(out)
+
+    from bhtpr.report import paper  # Only now, so that a refusal does not wait for Matplotlib.
+
     typer.echo("Simulating. All twelve figures take a minute or two on two cores.", err=True)
     done = reproduction.reproduce(plan)
     typer.echo("Drawing the figures.", err=True)

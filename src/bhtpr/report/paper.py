@@ -14,6 +14,7 @@ from bhtpr.experiments.paper.causes import cause_of
 from bhtpr.experiments.paper.figures import DIAGRAMS, FIGURES
 from bhtpr.experiments.paper.readings import ALTERNATIVES, CHOSEN
 from bhtpr.experiments.paper.reproduction import Outcome, Reproduction
+from bhtpr.experiments.paper.search import FIRST_SEED
 from bhtpr.experiments.paper.verdicts import FAILS, FINAL_EPISODES, HOLDS, MARGINS, UNCLEAR, Finding
 from bhtpr.files.archive import replacing
 from bhtpr.files.tables import write_table
@@ -91,6 +92,7 @@ def _settings(done: Reproduction) -> Record:
         "version": FORMAT_VERSION,
         "software": {"bhtpr": __version__, "numpy": np.__version__},
         "seed": done.seed,
+        "first_search_seed": FIRST_SEED,
         "runs": done.runs,
         "sensitivity_runs": done.sensitivity_runs,
         "margins": MARGINS,

@@ -64,7 +64,7 @@ def _draw_chain(axes: Axes) -> None:
     _arrow(axes, (4 - RADIUS, resting), (2 + RADIUS, resting))
     _arrow(axes, (4, resting - RADIUS), (4, disengaged[1] + RADIUS))
     _arrow(axes, (4 + RADIUS, working), (6 - RADIUS, working))
-    for x, y, text in (
+    for left, bottom, text in (
         (4.3, resting + 0.6, "(1 − p) / 2"),
         (2.55, resting + 0.15, "(1 − p) / 2"),
         (4.15, resting - 0.8, "p"),
@@ -72,7 +72,7 @@ def _draw_chain(axes: Axes) -> None:
         (4.3, working + 0.6, "1 − p"),
         (4.9, working - 0.3, "p"),
     ):
-        axes.text(x, y, text, fontsize=9)
+        axes.text(left, bottom, text, fontsize=9)
     axes.set(xlim=(-0.5, 8.5), ylim=(-0.6, 5.0), aspect="equal")
     axes.set_axis_off()
     axes.set_title(

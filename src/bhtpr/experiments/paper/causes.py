@@ -26,8 +26,8 @@ MECHANISMS = {
     "slower-decay-chain": _COST_OF_EXPLORING,
     "slip-advantage": "Slip costs the baselines more than it costs BHTPR, so its advantage grows with slip.",
     "penalty-move-similar": (
-        "When moves are random, the test takes the study's sampling error for a real difference. "
-        "BHTPR then trusts it less, explores more, and loses much of its lead."
+        "When moves are random, the test lowers the weights even where the study is right. "
+        "BHTPR then explores more, and loses much of its lead."
     ),
 }
 

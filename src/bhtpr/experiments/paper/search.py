@@ -58,7 +58,7 @@ def search(
     workers: int | None = None,
 ) -> Reading:
     readings = [Reading(**dict(zip(space, values, strict=True))) for values in product(*space.values())]
-    np.random.default_rng(FIRST_SEED).shuffle(readings)  # type: ignore[arg-type]
+    np.random.default_rng(FIRST_SEED).shuffle(readings)
     for seed, (kept, runs) in enumerate(stages, FIRST_SEED):
         runner = Runner(seed, workers)
         fits = {reading: fit(world, reading, runner, runs) for reading in readings[:kept]}
