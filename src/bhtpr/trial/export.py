@@ -77,6 +77,7 @@ def _frames(study: Study, connection: Connection) -> Iterator[pl.DataFrame]:
 def _fixed_columns(study: Study, rows: Sequence[Row]) -> pl.DataFrame:
     logged = pl.DataFrame(list(zip(*rows, strict=True))[:-1] or None, LOGGED, orient="col")
     chances = pl.col("probabilities").str.strip_chars("[]").str.split(", ").cast(pl.List(pl.Float64))
+    fell_back = pl.col("reason").is_in([reason.value for reason in FALLBACKS]).fill_null(False)
     each = range(study.n_actions if study.n_actions > 2 else 0)
     return logged.select(
         "participant",
@@ -89,11 +90,7 @@ def _fixed_columns(study: Study, rows: Sequence[Row]) -> pl.DataFrame:
         "reward",
         "policy",
         "state",
-        pl.col("reason")
-        .is_in([why.value for why in FALLBACKS])
-        .fill_null(False)
-        .cast(pl.Int8)
-        .alias("fallback"),
+        fell_back.cast(pl.Int8).alias("fallback"),
         "reason",
         pl.col("sent_reason").alias("unavailable_reason"),
         "draw",

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
+from operator import itemgetter
 
 import numpy as np
 from sqlalchemy import Connection, Row, select
@@ -74,15 +75,14 @@ class Replayer:
         query = query.outerjoin(participants, participants.c.number == decisions.c.participant)
         logged = chain.from_iterable(batches(self._connection, query))
         gap, gap_message = self._first_gap()
-        for row in heapq.merge(self._events, logged, key=lambda row: row[0]):
-            if row[0] > gap:
+        for entry, check, row in heapq.merge(
+            ((row.entry, self._follow_event, row) for row in self._events),
+            ((row.entry, self._check_decision, row) for row in logged),
+            key=itemgetter(0),
+        ):
+            if entry > gap:
                 break
-            if len(row) == len(self._events[0]):
-                if row.kind == Event.POLICY:
-                    yield from self._check_policy(row.subject)
-                self._standing.apply(row.entry, row.kind, row.subject)
-            else:
-                yield from self._check_decision(row)
+            yield from check(row)
         if gap_message:
             yield gap_message
 
@@ -90,12 +90,8 @@ class Replayer:
         """The entry from which the numbering shows rows to have been removed, other than by an erasure."""
         history = self._history
         present = np.zeros(history.through + 1, bool)
-        for entries in (
-            history.decisions["entry"],
-            history.outcomes["entry"],
-            [e.entry for e in self._events],
-        ):
-            present[entries] = True
+        present[history.decisions["entry"]] = present[history.outcomes["entry"]] = True
+        present[[event.entry for event in self._events]] = True
         gaps = np.flatnonzero(~present)[1:]
         unexplained = len(gaps) - sum(erasure.removed for erasure in self._erasures)
         if not unexplained:
@@ -105,6 +101,11 @@ class Replayer:
         if len(gaps):
             return gaps[0], f"Entry {gaps[0]} is missing from the log."
         return history.through, f"The number of entries is off by {unexplained}, allowing for erasures."
+
+    def _follow_event(self, event: Row) -> Iterator[str]:
+        if event.kind == Event.POLICY:
+            yield from self._check_policy(event.subject)
+        self._standing.apply(event.entry, event.kind, event.subject)
 
     def _check_policy(self, number: int) -> Iterator[str]:
         row = self._connection.execute(select(policies).where(policies.c.number == number)).first()
@@ -125,9 +126,7 @@ class Replayer:
         else:
             again = learn(self._protocol, self._history.until(row.through), *last)
         for name, ours, theirs in zip(Snapshot._fields, again, stored, strict=True):
-            if ours.shape != theirs.shape or not np.allclose(
-                ours, theirs, TOLERANCE, TOLERANCE, equal_nan=True
-            ):
+            if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=TOLERANCE, atol=TOLERANCE):
                 yield f"Policy {number} (made by bhtpr {row.version}) differs in its {name}."
         self._result.policies += 1
 
