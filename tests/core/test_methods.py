@@ -134,6 +134,12 @@ def test_planning_ends_where_sweeps_and_single_backups_undo_each_other():
     assert (results.steps["it"] == case.world.horizon).all()
 
 
+def test_the_best_action_is_found_when_a_reward_dwarfs_all_that_were_planned_for():
+    agent = bhtpr.Agent(bhtpr.Task(2, 2, terminal=[1]), bhtpr.PosteriorSampling(replan_every=100))
+    agent.observe(0, 1, 1, reward=1e12)
+    assert agent.decide(0).probabilities.tolist() == [0, 1]
+
+
 def test_settings_round_trip_and_mistakes_are_named():
     for build in METHODS.values():
         assert method_from(build().model_dump(mode="json")) == build()

@@ -14,6 +14,7 @@ from bhtpr.errors import InputError
 from bhtpr.kernels.evidence import SHARES
 from bhtpr.kernels.online.acting import decide
 from bhtpr.kernels.online.episodes import Record, World, play_episodes, take_step
+from bhtpr.kernels.online.learning import draw_ahead
 from bhtpr.kernels.sampling import choose
 
 
@@ -87,6 +88,8 @@ def run_episodes(
     play_episodes(me, previous, _packed(world), world.horizon, agent_rng, world_rng, stop, *scratch, record)
     policy = None
     if record_policy:
+        if me.status["draw_due"][0]:
+            draw_ahead(me, agent_rng)
         policy = np.zeros(world.rewards.shape)
         for state in np.flatnonzero(~world.terminal).tolist():
             decide(me, state, (0.0, 0.0, 0.0), policy[state])

@@ -29,14 +29,14 @@ def _add_policy(me: Learner, state: int, source: int, chance: float, probabiliti
             probabilities[action] += chance * me.advice[state, action]
         return
     # Unavailable actions have a q of minus infinity, so neither threshold admits them.
-    threshold = -np.inf
+    threshold = np.finfo(np.float64).min
     if source == GREEDY:
         threshold = best_q(me, state) - TIE * me.status[0].scale
     candidates = 0
     for action in range(n_actions):
-        candidates += me.q[state * n_actions + action] > threshold
+        candidates += me.q[state * n_actions + action] >= threshold
     for action in range(n_actions):
-        if me.q[state * n_actions + action] > threshold:
+        if me.q[state * n_actions + action] >= threshold:
             probabilities[action] += chance / candidates
 
 
