@@ -34,7 +34,7 @@ def test_a_draft_loads_and_reads_its_table(trial):
         "available": "is.avail",
     }
     assert (study.actions, study.reward.column, study.horizon) == (("no message", "a tip"), "steps_post", 400)
-    assert study.context_columns == ("slot", 'place "now"', "temperature")
+    assert study.context_columns == ('place "now"', "slot", "temperature")
     assert study.state[2].missing == (-1024, "unknown")
     assert inspect(study, trial, policy=False).transition_counts.min() > 10
     assert "example.org" not in text
@@ -73,3 +73,26 @@ def test_drafts_of_outside_studies_name_the_right_columns(shared_data, folder):
         written.actions,
         written.reward,
     )
+
+
+def test_the_order_of_columns_changes_no_guess():
+    rng, row = np.random.default_rng(0), np.arange(840)
+    table = pl.DataFrame(
+        {
+            "user.index": row // 28,
+            "Week": row % 28 // 7,
+            "Day": row % 7,
+            "Mood": rng.choice(["low", "high"], 840),
+            "Place": rng.choice(["home", "work"], 840),
+            "prompt": rng.integers(0, 2, 840),
+            "prompt opened": rng.integers(0, 2, 840),
+            "sleep": rng.integers(0, 12, 840),
+            "score": np.where(row % 28 == 27, rng.random(840), np.nan),
+        }
+    )
+    (text,) = {draft_study(table.select(*rng.permutation(table.columns))) for _ in range(8)}
+    study = Study.from_text(text)
+    assert (study.columns.participant, study.columns.time) == ("user.index", ("Week", "Day"))
+    assert (study.columns.action, study.reward.column) == ("prompt", "score")
+    assert study.context_columns[:2] == ("Mood", "Place")
+    assert '# at = "episode_end"' in text

@@ -130,3 +130,35 @@ def test_timestamps_link_as_the_hidden_index_would(schedule, missed):
     )
     moments = np.datetime64("2025-01-01", "us") + (offsets * 3.6e9).astype("timedelta64[us]")
     assert links({"id": who, "t": moments}) == links({"id": who, "t": index})
+
+
+def wandering(hours, wander, missed):
+    """Rows whose times stray from a daily schedule by up to `wander` hours, and their hidden index."""
+    rng = np.random.default_rng(1)
+    times = np.sort(hours + rng.uniform(-wander, wander, (20, 60, len(hours)))) + 24 * np.arange(60)[:, None]
+    who, index = np.nonzero(rng.random((20, 60 * len(hours))) >= missed)
+    offsets = times.reshape(20, -1)[who, index]
+    return who, index, np.datetime64("2025-01-01", "us") + (offsets * 3.6e9).astype("timedelta64[us]")
+
+
+@pytest.mark.parametrize("missed", [0.1, 0.3, 0.6])
+@pytest.mark.parametrize("wander", [0.5, 1, 1.5, 2, 3, 6, 10])
+@pytest.mark.parametrize("hours", [[12], [8, 20], [9, 14, 19], [8, 11, 14, 17, 20]])
+def test_wandering_times_are_linked_rightly_or_refused(hours, wander, missed):
+    who, index, moments = wandering(hours, wander, missed)
+    try:
+        found = set(links({"id": who, "t": moments}))
+    except InputError:
+        assert wander > 1 or missed > 0.5
+        return
+    true = set(links({"id": who, "t": index}))
+    assert len(found - true) <= 0.002 * len(true)
+    assert len(true - found) <= 0.03 * len(true)
+
+
+def test_irregular_times_are_refused_with_remedies_that_work():
+    who, _, moments = wandering([14, 14, 14], 6, 0.2)
+    with pytest.raises(InputError, match=r'column "t": the times are too irregular.*max_gap.*per_day'):
+        read({"id": who, "t": moments})
+    assert links({"id": who, "t": moments}, max_gap="18h")
+    assert links({"id": who, "t": moments}, per_day=3)

@@ -83,9 +83,7 @@ def draft_study(
         *(line for each in variables for line in _variable(table, each)),
         *(f"# {line}" if line else "" for each in suggestions for line in _variable(table, each)),
         "[reward]",
-        f"column = {_toml(outcome.name)}  # measured after the decision; more is better"
-        if outcome
-        else '# column = "..."',
+        *_reward(outcome),
     ]
     text = "\n".join(lines) + "\n"
     return text + _trial_reading(text, data)
@@ -121,6 +119,15 @@ def _actions(table: Table, column: Profile | None) -> list[str]:
         )
     actions = sorted(column.levels, key=lambda level: not _NO_TREATMENT.match(str(level)))
     return [f'actions = {_toml(actions)}  # the first is "no treatment"']
+
+
+def _reward(column: Profile | None) -> list[str]:
+    if column is None:
+        return ['# column = "..."']
+    lines = [f"column = {_toml(column.name)}  # measured after the decision; more is better"]
+    if np.mean(column.codes < 0) > 0.5:
+        lines.append('# at = "episode_end"  # most rows have none: is it one outcome for each episode?')
+    return lines
 
 
 def _horizon(people: Profile, episode: Profile | None) -> int:

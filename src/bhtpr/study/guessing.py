@@ -1,7 +1,7 @@
-"""Guessing each column's role from its name and its values."""
+"""Guessing each column's role from its name and its values, never from its place in the table."""
 
 from collections.abc import Iterable, Sequence
-from itertools import permutations
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -37,9 +37,8 @@ _BOOKKEEPING = {"policy", "draw", "version", "fallback", "export", "reason", "un
 def participant(columns: Sequence[Profile]) -> Profile | None:
     repeated = [each for each in columns if 0 < each.distinct <= max(1, 0.75 * len(each.codes))]
     named = _named(repeated, _PEOPLE, unless=_INDEXES | _PERIODS | _SLOTS)
-    return _first(
-        _named(named, _IDS), sorted(named, key=lambda each: len(each.words)), _named(repeated, _IDS)
-    )
+    numbered = [each for each in _named(repeated, _PEOPLE) if each.words <= _PEOPLE | {"index"}]
+    return _first(_named(named, _IDS), numbered, named, _named(repeated, _IDS))
 
 
 def time(columns: Sequence[Profile], people: Profile, episode: Profile | None) -> list[Profile] | None:
@@ -49,14 +48,10 @@ def time(columns: Sequence[Profile], people: Profile, episode: Profile | None) -
     dates = [each for each in columns if each.is_date]
     cyclic = [each for each in named if each.distinct <= 100 or each.numbers is None]
     periods = dates + [each for each in _named(named, _PERIODS) if each.is_whole]
-    pairs = (pair for pair in permutations({each.name: each for each in periods + cyclic}.values(), 2))
+    pairs = product(periods, sorted(cyclic, key=lambda each: each.distinct))
     candidates = [
         *([each] for each in indexes + dates),
-        *(
-            [one, two]
-            for one, two in pairs
-            if one.name in {each.name for each in periods} and not two.is_date
-        ),
+        *([one, two] for one, two in pairs if _fineness(one) < _fineness(two)),
     ][:50]
     shares = [_share_distinct([people, *filter(None, [episode]), *candidate]) for candidate in candidates]
     # A few duplicates must not hide the time, nor make a worse candidate win.
@@ -95,8 +90,7 @@ def reward(columns: Sequence[Profile]) -> Profile | None:
     measured = [
         each for each in numeric if not each.words & (_PERIODS | _INDEXES | _IDS) and each.distinct > 1
     ]
-    varied = [each for each in measured if not each.levels]
-    return _first(_named(numeric, _REWARDS), _named(measured, _LATER), varied, measured[::-1])
+    return _first(_named(numeric, _REWARDS), _named(measured, _LATER), measured)
 
 
 def state_candidates(columns: Sequence[Profile], people: Profile) -> list[Profile]:
@@ -113,7 +107,17 @@ def state_candidates(columns: Sequence[Profile], people: Profile) -> list[Profil
         and not _identifies(each, people)
         and not _counts_up(each, people)
     ]
-    return sorted(usable, key=lambda each: (not each.words & {"state", "context"}, each.levels is None))
+    return sorted(
+        usable,
+        key=lambda each: (not each.words & {"state", "context"}, len(each.levels or ()) or np.inf),
+    )
+
+
+def _fineness(column: Profile) -> int:
+    """Weeks hold days, and days hold slots."""
+    if column.is_date:
+        return 0
+    return 2 if column.words & _SLOTS or not column.words & _PERIODS else int("day" in column.words)
 
 
 def _identifies(column: Profile, people: Profile) -> bool:
@@ -151,7 +155,9 @@ def _is_chance(column: Profile) -> bool:
 
 
 def _named(columns: Iterable[Profile], words: set[str], unless: Iterable[str] = ()) -> list[Profile]:
-    return [each for each in columns if each.words & words and each.words.isdisjoint(unless)]
+    """The plainest names first."""
+    named = [each for each in columns if each.words & words and each.words.isdisjoint(unless)]
+    return sorted(named, key=lambda each: len(each.words - words))
 
 
 def _first(*choices: Sequence[Profile]) -> Profile | None:

@@ -39,6 +39,7 @@ class Profile:
 
 
 def profile_table(table: Table) -> list[Profile]:
+    """The most varied columns first, so that the order of the table's own settles no tie."""
     names = [name for name in table.header if name and len(matches(table.header, name)) == 1]
     batches: list[Rows] = []
     for batch in table.batches(names):
@@ -48,7 +49,7 @@ def profile_table(table: Table) -> list[Profile]:
     rows = concatenate(batches)
     if not len(rows):
         raise InputError(f"{table.name} has column names but no rows. Export it again with its data.")
-    return [_profile(rows, name) for name in names]
+    return sorted((_profile(rows, name) for name in names), key=lambda each: (-each.distinct, each.name))
 
 
 def _profile(rows: Rows, name: str) -> Profile:

@@ -54,7 +54,8 @@ def read_records(
     series, ticks = arrays.pop("series", arrays["participant"]), arrays.pop("ticks")
     same_series = series[1:] == series[:-1]
     if times.max_gap is None:
-        linked = consecutive(ticks, same_series, layout.time_rules.per_day, notes)
+        place = f"{table.name}, column {quoted(layout.time[-1])}"
+        linked = consecutive(ticks, same_series, layout.time_rules.per_day, place, notes)
     else:
         linked = same_series & (np.diff(ticks) <= times.max_gap)
     if same_series.any() and not linked.any() and layout.kind != "export":

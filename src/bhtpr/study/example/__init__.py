@@ -12,6 +12,7 @@ import polars as pl
 
 from bhtpr.errors import InputError
 from bhtpr.files.archive import replacing
+from bhtpr.files.folders import writable_folder
 from bhtpr.files.tables import write_table
 
 DAYS, SLOTS = 42, ("morning", "evening")
@@ -56,7 +57,7 @@ def write_example(folder: str | Path) -> list[Path]:
     for path in paths:
         if path.exists():
             raise InputError(f"{path} already exists. Give another folder, or remove it first.")
-    Path(folder).mkdir(parents=True, exist_ok=True)
+    writable_folder(folder)
     with replacing(study) as draft:
         draft.write_bytes(files(__name__).joinpath("study.toml").read_bytes())
     write_table(walking_study(40, PILOT_EFFECTS, seed=1), pilot)
