@@ -11,7 +11,7 @@ from bhtpr import Prior
 from bhtpr.experiments.intervals import mean_interval
 from bhtpr.worlds import chainworld, gridworld, make, random_mdp, riverswim
 
-SEED, RUNS, RESAMPLES = 2, 80, 2000
+SEED, RUNS, RESAMPLES = 2, 64, 2000
 MIXTURES = 3  # the first rows, which are not baselines
 UNTUNED = {
     "Mixture": {"kind": "mixture"},

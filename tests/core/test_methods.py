@@ -48,6 +48,12 @@ def test_decisions_do_not_depend_on_the_rewards_unit(name, unit, known):
     assert [name for name in LEARNERS if not np.array_equal(plain[name], scaled[name])] == []
 
 
+@pytest.mark.parametrize("name", ["mixture", "bhtpr", "power", "reuse", "r-max"])
+def test_a_few_dreadful_rewards_do_not_stop_exploration(name):
+    cliff = worlds.make("CliffWalking-v1", horizon=200).replace(known_rewards=False)
+    assert bhtpr.simulate(cliff, {"it": LEARNERS[name]}, runs=5).returns["it"][:, -5:].mean() > -40
+
+
 def two_doors(chance_left, chance_right):
     """From state 0, each action reaches the prize (state 1) with its own chance, else nothing (state 2)."""
     counts = np.zeros((3, 2, 3))

@@ -52,9 +52,9 @@ class Agent:
     ) -> None:
         if not isinstance(task, Task):
             hint = "world.task" if isinstance(task, MDP) else "a bhtpr.Task"
-            raise InputError(f"An agent is given a task, not a {type(task).__name__}. Pass {hint}.")
+            raise InputError(f"An agent is given a task, not {task!r}. Pass {hint}.")
         self.task, self.method, self.prior = task, Mixture() if method is None else method, prior
-        self.seed = checks.whole_number(seed, "seed", 0, 2**128)
+        self.seed = checks.whole_number(seed, "seed", 0, 2**128 - 1)
         self._room = 256
         self._learner, self._previous = assemble(task, self.method, prior, self._room, self._room)
         update_model(self._learner)

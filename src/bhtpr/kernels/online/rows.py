@@ -56,7 +56,7 @@ def pooled_row(me: Learner, row: int) -> tuple[float, float, float]:
     if settings.learns_rewards:
         borrowed = settings.strength * entry.prior_outcomes
         observed = entry.outcomes + borrowed
-        reward = me.status[0].centre
+        reward = me.status[0].hope
         if observed > 0.0:
             reward = entry.reward + (prior_reward(me, row) - entry.reward) * borrowed / observed
     mass = entry.total + settings.strength * entry.prior_total + settings.concentration
