@@ -103,3 +103,16 @@ def test_settings_and_saved_files_reach_the_simulation(run, tmp_path):
 def test_mistakes_are_named(run, tmp_path, arguments, message):
     (tmp_path / "file").touch()
     assert message in run(*arguments)
+
+
+def test_a_world_from_a_table_and_methods_by_class_name(run, tmp_path):
+    (tmp_path / "w.csv").write_text("state,action,next_state,probability,reward\n0,0,1,1,2\n0,1,1,1,5\n")
+    results = run("w.csv:terminal=[1]", "-m", "DirichletPrior", "-m", "RMax", "--runs", 2)
+    assert results.optimum == 5
+    assert [settings["kind"] for settings in results.settings.values()] == ["dirichlet", "r-max"]
+
+
+def test_it_says_what_it_read_from_a_log(run, tmp_path, capsys):
+    (tmp_path / "log.csv").write_text("state,action,next_state,r\n0,0,3,1\n0,3,1,1\n")
+    run("gridworld:size=3", "--previous", "log.csv", "--runs", 1, "--episodes", 1)
+    assert "2 transitions, and no rewards" in capsys.readouterr().out

@@ -157,3 +157,28 @@ def test_a_saved_prior_comes_back_exactly(options, tmp_path):
     assert (loaded.counts != prior.counts).nnz == 0
     for name in ("policy", "proximal_rewards", "reward_means", "reward_counts", "reward_squares"):
         assert np.array_equal(getattr(loaded, name), getattr(prior, name))
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "states,actions,next_states,rewards,counts",
+        "State,Action,NextState,Rewards,Frequency",
+        "# state,action,next_state,reward,count",
+    ],
+)
+def test_other_spellings_of_a_column_are_read(tmp_path, header):
+    (tmp_path / "log.csv").write_text(f"{header}\n0,1,2,0.5,7\n")
+    prior = Prior.from_table(tmp_path / "log.csv", Task(3, 2))
+    assert (prior.counts[1, 2], prior.reward_means[0, 1]) == (7, 0.5)
+
+
+def test_a_named_column_is_not_also_read_for_its_spelling():
+    log = pl.DataFrame({"state": [0], "action": [0], "next_state": [1], "counts": [7]})
+    prior = Prior.from_table(log, Task(2, 1), reward="counts")
+    assert (prior.counts.sum(), prior.reward_means[0, 0]) == (1, 7)
+
+
+def test_a_log_without_next_states_is_not_told_to_use_its_states():
+    with pytest.raises(InputError, match="state that followed"):
+        Prior.from_table(pl.DataFrame({"state": [0], "action": [0]}), Task(2, 1))

@@ -183,3 +183,20 @@ def test_results_save_and_load(results, tmp_path):
     (tmp_path / "cut").write_bytes((tmp_path / "results").read_bytes()[:-99])
     with pytest.raises(InputError, match="damaged"):
         Results.load(tmp_path / "cut")
+
+
+def test_functions_with_the_wrong_arguments_are_named():
+    grid = worlds.gridworld(3)
+    with pytest.raises(InputError, match=r"must take \(rng\)"):
+        simulate(grid, bhtpr.BHTPR(), prior=lambda world, rng: None)
+    with pytest.raises(InputError, match=r"'mine' must take \(task, prior, seed\)"):
+        simulate(grid, {"mine": lambda task: None})
+
+
+@pytest.mark.parametrize(
+    ("reward", "shown"), [(0, "0"), (2, "2.00"), (2e-15, "2.00e-15"), (2e30, "2.00e+30")]
+)
+def test_printed_results_show_the_final_return_at_any_scale(reward, shown):
+    world = bhtpr.MDP([[[1]]], [[reward]], horizon=1)
+    text = str(simulate(world, {"[red]": bhtpr.FixedPolicy()}, episodes=1, runs=1))
+    assert ["[red]", "0", shown] in map(str.split, text.splitlines())

@@ -156,6 +156,7 @@ def test_a_file_is_known_by_its_contents(sweep_file, tmp_path):
         ("[0.1, 0.5]", "0.1", "lists of values"),
         ("[0.1, 0.5]", "[]", "Give a list"),
         ("decay", "epsilon", "both set and varied"),
+        ("vary.", "", r"write vary\.epsilon"),
         ("old.csv", "gone.csv", r"gone\.csv"),
     ],
 )
@@ -237,3 +238,18 @@ def test_an_unreachable_scheduler_is_reported(tmp_path, monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="Cannot reach"):
             sweep(**SETTINGS, out=tmp_path, scheduler=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
+
+
+@pytest.mark.parametrize(
+    ("method", "prior", "message"),
+    [
+        (bhtpr.BHTPR(initial_weight=[0.5] * 9), None, "'m' in 'large': initial_weight"),
+        (bhtpr.FixedPolicy(probabilities=[0.5, 0.5]), None, "'m' in 'small': probabilities"),
+        (bhtpr.BHTPR(), lambda rng: None, r"'p' must take \(world, rng\)"),
+    ],
+)
+def test_what_does_not_fit_is_refused_before_any_run(tmp_path, method, prior, message):
+    grids = {"small": worlds.gridworld(3), "large": worlds.gridworld(4)}
+    with pytest.raises(InputError, match=message):
+        sweep(grids, {"m": method}, {"p": prior}, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -13,6 +13,7 @@ app = typer.Typer()
 
 DEFAULT_HORIZON = 200
 DEFAULT_OUT = Path("bhtpr-output")
+DEMO_WORLD = "gridworld:pits=[[0,3],[2,1],[3,3],[4,0]]"
 USUAL_METHODS: dict[str, dict[str, Any]] = {
     "Mixture": {"kind": "mixture"},
     "Mixture, no prior": {"kind": "mixture", "use_prior": False},
@@ -30,9 +31,9 @@ Workers = Annotated[int | None, typer.Option(help="Threads to use.", show_defaul
 
 @app.command()
 def demo(out: Out = DEFAULT_OUT, runs: Runs = 40, seed: Seed = 0, workers: Workers = None) -> None:
-    """Learn the paper's gridworld from a previous study that is partly wrong."""
-    typer.echo("Walk across a 7x7 grid, with a previous study that is wrong outside the lower-left 5x5.")
-    run("gridworld", previous="generated", runs=runs, seed=seed, workers=workers, out=out)
+    """Learn a gridworld with pits from a previous study that is partly wrong."""
+    typer.echo("Walk across a 7x7 grid with pits. The previous study is wrong outside the lower-left 5x5.")
+    run(DEMO_WORLD, previous="generated", runs=runs, seed=seed, workers=workers, out=out)
 
 
 @app.command()
@@ -40,7 +41,8 @@ def run(
     world: Annotated[
         str,
         typer.Argument(
-            help="gridworld, chainworld, riverswim, random, icu-sepsis, a Gymnasium id or a saved world. "
+            help="gridworld, chainworld, riverswim, random, icu-sepsis, a Gymnasium id, a saved world, "
+            "or a table with columns state, action, next_state, probability and reward. "
             "Options follow a colon: gridworld:size=10,slip=0.2"
         ),
     ],
@@ -82,6 +84,7 @@ def run(
 ) -> None:
     """Compare methods in a world, with a previous study from a file or generated."""
     from bhtpr.cli.learning_output import present
+    from bhtpr.core.prior import Prior
     from bhtpr.experiments.recipes import RECIPES, make_method, make_world, recipe_from, spelled_kind
     from bhtpr.experiments.simulation import simulate
     from bhtpr.files.folders import writable_folder
@@ -111,6 +114,9 @@ def run(
         typer.echo(f"This world has no step limit, so episodes stop at {DEFAULT_HORIZON} steps (--horizon).")
         mdp = mdp.replace(horizon=DEFAULT_HORIZON)
     source = recipe.source(mdp)
+    if isinstance(source, Prior):
+        rewards = "no rewards" if source.reward_means is None else "their rewards"
+        typer.echo(f"The previous study has {source.counts.sum():,.10g} transitions, and {rewards}.")
     results = simulate(mdp, methods, source, episodes, runs, seed, workers)
     present(results, mdp, source is not None, recipe.wrong_states(mdp), folder)
 

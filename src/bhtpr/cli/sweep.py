@@ -28,8 +28,8 @@ def sweep(
     ] = None,
 ) -> None:
     """Run every method in every world with every previous study. Run it again to resume."""
-    from bhtpr.cli.result_tables import print_summary
     from bhtpr.experiments import sweeps
+    from bhtpr.experiments.summary_text import summary_text
     from bhtpr.files.tables import write_table
 
     # Dask logs a traceback for a lost scheduler, which the sweep reports in plain words.
@@ -41,5 +41,5 @@ def sweep(
         raise
     summary = results.summary()
     write_table(summary, out / "summary.csv")
-    print_summary(summary.head(PRINTED_ROWS))
+    typer.echo(summary_text(summary.head(PRINTED_ROWS)))
     typer.echo(f"Wrote all {summary.height:,} rows to {out / 'summary.csv'}")

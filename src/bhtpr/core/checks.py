@@ -22,7 +22,10 @@ def _is_number(value: Any) -> bool:
 
 def whole_number(value: Any, name: str, low: int, high: int) -> int:
     if not _is_number(value) or not low <= value <= high or value % 1:
-        raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            return whole_number(value.item(), name, low, high)
+        limit = f"{high:,}" if high < 10**15 else f"{high:.2g}"
+        raise InputError(f"{name} must be a whole number from {low} to {limit}, not {value!r}.")
     return int(value)
 
 
@@ -69,6 +72,8 @@ def as_array(values: Any, name: str) -> np.ndarray:
     except ValueError as error:
         raise InputError(f"{name} must be a rectangular array, but its rows differ in length.") from error
     if array.dtype.kind not in "biuf":
+        if array.ndim == 0:
+            raise InputError(f"{name} must be given as numbers, not as a {type(values).__name__}.")
         raise InputError(f"{name} must hold real numbers only, not {array.dtype.name} values.")
     return array
 

@@ -66,7 +66,8 @@ class MDP(Frozen):
         n_pairs, n_states = matrix.shape
         if rewards is None:
             raise InputError(
-                "A world needs its true rewards. To hide them from learners, set known_rewards=False."
+                "A world needs its true rewards, which may be zeros. "
+                "To hide them from learners, set known_rewards=False."
             )
         task = Task(
             n_states, n_pairs // n_states, rewards, arrival_rewards, start, terminal, horizon, available

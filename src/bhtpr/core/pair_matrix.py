@@ -14,6 +14,11 @@ MAX_ENTRIES = 2**31 - 1
 
 def pair_matrix(values: Any, name: str) -> sparse.csr_array:
     """A checked copy: finite and positive float64 entries, sorted int32 indices, no duplicates."""
+    if isinstance(values, list | tuple) and any(map(sparse.issparse, values)):
+        raise InputError(
+            f"{name} is a list of sparse matrices. Give one (S·A, S) matrix with row s·A + a: from a matrix "
+            "for each action, that is scipy.sparse.hstack(matrices).reshape(-1, S)."
+        )
     if not sparse.issparse(values):
         values = as_array(values, name)
     elif values.dtype.kind not in "biuf":

@@ -1,6 +1,7 @@
 """Tables with a row for each step: a previous study's log, or a world's possible outcomes."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,21 @@ from bhtpr.core import checks
 from bhtpr.core.outcomes import Outcomes, dynamics_and_rewards
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
-from bhtpr.files.rows import Rows
-from bhtpr.files.tables import read_table
+from bhtpr.files.cells import quoted
+from bhtpr.files.rows import Rows, concatenate
+from bhtpr.files.tables import Table
 
 _STEP = ("state", "action", "next_state")
 WORLD_COLUMNS = (*_STEP, "probability", "reward")
+# An optional column that went unrecognised would be dropped in silence. "# state" is from numpy.savetxt.
+_SPELLINGS = {
+    "state": ("states", "# state"),
+    "action": ("actions",),
+    "next_state": ("next_states", "nextstate"),
+    "probability": ("probabilities",),
+    "reward": ("rewards",),
+    "count": ("counts", "frequency"),
+}
 
 
 def logged_steps(source: Any, columns: Mapping[str, str], n_states: int, n_actions: int) -> dict[str, Any]:
@@ -63,8 +74,18 @@ def _read(
         )
     if len(set(names.values())) < len(names):
         raise InputError(f"One column cannot serve two purposes: {names}. Name a different one.")
-    unnamed = [role for role in optional if role not in columns]
-    rows = read_table(source, [names[role] for role in names if role not in unnamed], optional=unnamed)
+    others = {role: _SPELLINGS[role] for role in names if role not in columns}
+    table = Table(source, [*names.values(), *chain(*others.values())])
+    for role, spellings in others.items():
+        unclaimed = [name for name in (role, *spellings) if name not in columns.values()]
+        names[role] = next(filter(table.has, unclaimed), role)
+    if "next_state" in others and table.has(names["state"]) and not table.has(names["next_state"]):
+        raise InputError(
+            f'{table.name} has no column "next_state", among {", ".join(map(quoted, table.header[:30]))}. '
+            "Name the column that holds it, or add one with the state that followed each step."
+        )
+    needed = [role for role in names if role in required or role in columns or table.has(names[role])]
+    rows = concatenate(list(table.batches(names[role] for role in needed)))
     if not len(rows):
         raise InputError(f"{rows.name} has a header but no rows. Give a table with a row for each step.")
     return rows, names

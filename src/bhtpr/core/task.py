@@ -45,7 +45,7 @@ class Task(Frozen):
         terminal = checks.state_mask(terminal, "terminal", n_states)
         available = _available_mask(available, terminal, shape)
         if rewards is not None:
-            rewards = checks.finite_array(rewards, "rewards", shape, unused=~available)
+            rewards = _checked_rewards(rewards, available)
         if arrival_rewards is None:
             arrival_rewards = np.zeros(n_states)
         arrival_rewards = checks.finite_array(arrival_rewards, "arrival_rewards", (n_states,))
@@ -70,6 +70,25 @@ class Task(Frozen):
         return (
             f"Task({sizes}, {'learned' if self.rewards is None else 'known'} rewards, horizon={self.horizon})"
         )
+
+
+def _checked_rewards(rewards: Any, available: np.ndarray) -> np.ndarray:
+    """The forms that other libraries take get the way to convert them."""
+    rewards, shape = checks.as_array(rewards, "rewards"), available.shape
+    remedies = {
+        shape[:1]: "Give rewards for entering a state as arrival_rewards, with zeros here.",
+        (*shape, shape[0]): "Give their means: (transitions * rewards).sum(axis=2).",
+    }
+    if remedy := remedies.get(rewards.shape):
+        raise InputError(
+            f"rewards has shape {rewards.shape}, but must have shape {shape}: states × actions. {remedy}"
+        )
+    if rewards.shape == shape and (barred := (rewards == -np.inf) & available).any():
+        raise InputError(
+            f"rewards is -inf at {checks.place(checks.first(barred))}. "
+            "To rule actions out, pass available=rewards > -np.inf."
+        )
+    return checks.finite_array(rewards, "rewards", shape, unused=~available)
 
 
 def _available_mask(available: Any, terminal: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

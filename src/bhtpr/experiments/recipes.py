@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt, StrictInt
 from bhtpr import worlds
 from bhtpr.core.checks import state_mask
 from bhtpr.core.mdp import MDP
-from bhtpr.core.methods import Method, method_from
+from bhtpr.core.methods import METHODS, Method, method_from
 from bhtpr.core.prior import Prior
 from bhtpr.core.solve import solve
 from bhtpr.errors import InputError
@@ -21,14 +21,17 @@ from bhtpr.worlds.options import Probability
 
 _PAPERS_CORRUPTION = {"gridworld": worlds.grid_corruption, "chainworld": worlds.chain_corruption}
 USUAL_CORRUPTED_SHARE = 0.3
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+_KINDS_BY_CLASS = {method.__name__.lower(): kind for kind, method in METHODS.items()}
 
 
 def make_world(name: str | Path, options: dict[str, Any]) -> MDP:
-    """`worlds.make`, with `known_rewards` and `reward_noise` as options of every world."""
+    """`worlds.make` or `MDP.from_table`. Every world takes `known_rewards` and `reward_noise`."""
     changes = {key: options[key] for key in ("known_rewards", "reward_noise") if key in options}
     if not isinstance(changes.get("known_rewards", True), bool):
         raise InputError(f"known_rewards is {changes['known_rewards']!r}. Give true or false.")
-    world = worlds.make(name, **{key: value for key, value in options.items() if key not in changes})
+    build = MDP.from_table if Path(name).suffix.lower() in _TABLE_SUFFIXES else worlds.make
+    world = build(name, **{key: value for key, value in options.items() if key not in changes})
     return world.replace(**changes) if changes else world
 
 
@@ -38,7 +41,9 @@ def spelled_kind(text: object) -> str:
 
 
 def make_method(settings: dict[str, Any]) -> Method:
-    return method_from(settings | {"kind": spelled_kind(settings["kind"])})
+    """The kind may also be the name of the method's class."""
+    kind = spelled_kind(settings["kind"])
+    return method_from(settings | {"kind": _KINDS_BY_CLASS.get(kind.replace("-", ""), kind)})
 
 
 class Recipe(Settings):

@@ -135,6 +135,14 @@ class Results:
             }
             return cls(**fields, optimum=float(header["optimum"]), settings=settings, seed=header["seed"])
 
+    def __str__(self) -> str:
+        from bhtpr.experiments.summary_text import summary_text
+
+        return (
+            f"Runs: {self.runs:,}. Episodes in each: {self.episodes:,}. "
+            f"Best possible mean return: {self.optimum:.4g}.\n{summary_text(self.summary())}"
+        )
+
     def __repr__(self) -> str:
         return f"Results({self.methods}, runs={self.runs}, episodes={self.episodes}, seed={self.seed})"
 

@@ -1,5 +1,6 @@
 """One seeded run. Its draws depend on the seed and the run's number alone, which pairs the methods."""
 
+import inspect
 import threading
 from collections.abc import Callable
 
@@ -16,6 +17,15 @@ PriorSource = Prior | Callable[[np.random.Generator], Prior | None] | None
 
 # What a stream of random numbers is for.
 PRIOR, WORLD, AGENT = range(3)
+
+
+def check_arguments(function: Callable[..., object], what: str, *arguments: str) -> None:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError as error:
+        raise InputError(f"{what} must take ({', '.join(arguments)}): {error}.") from None
+    except ValueError:  # A compiled callable may have no signature to check.
+        pass
 
 
 def draw_prior(source: PriorSource, seed: int, run: int) -> Prior | None:

@@ -15,7 +15,7 @@ from bhtpr.core.solve import solve
 from bhtpr.errors import InputError
 from bhtpr.experiments.own_agents import AgentFactory
 from bhtpr.experiments.results import Results
-from bhtpr.experiments.runs import PairedRun, PriorSource, mean_of_units, weight_units
+from bhtpr.experiments.runs import PairedRun, PriorSource, check_arguments, mean_of_units, weight_units
 from bhtpr.experiments.threads import count_workers, progress_bar, run_on_threads
 
 MAX_RUNS = 10**7
@@ -42,6 +42,8 @@ def simulate(
     """
     check_world(world)
     named = named_methods(methods)
+    if callable(prior):
+        check_arguments(prior, "The function that draws the prior", "rng")
     episodes, runs, seed = checked_size(episodes, runs, seed, len(named))
     workers = min(count_workers(workers), runs * len(named) + 1)
     keep_history = episodes * world.n_states <= MAX_WEIGHT_HISTORY
@@ -136,6 +138,8 @@ def named_methods(methods: Mapping[str, Method | AgentFactory] | Method) -> dict
                 f"The method {name!r} is a {type(method).__name__}. Give a method such as bhtpr.Mixture(), "
                 "or a function (task, prior, seed) that makes a fresh agent for each run."
             )
+        if callable(method):
+            check_arguments(method, f"The function that makes the agent {name!r}", "task", "prior", "seed")
     return dict(methods)
 
 

@@ -67,4 +67,10 @@ def _variants(name: str, table: dict[str, Any], build: Callable[[dict[str, Any]]
             raise InputError(f"unknown key {key!r}.{advice}")
     if both := fixed.keys() & axes.keys():
         raise InputError(f"{min(both)} is both set and varied. Remove one.")
-    return vary(name, lambda **options: build({"kind": name} | fixed | options), **axes)
+    try:
+        return vary(name, lambda **options: build({"kind": name} | fixed | options), **axes)
+    except InputError as error:
+        for key, value in fixed.items():
+            if isinstance(value, list) and key in str(error):
+                raise InputError(f"{error} To try each of its values, write vary.{key}.") from None
+        raise

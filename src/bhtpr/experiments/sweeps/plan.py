@@ -13,12 +13,13 @@ import numpy as np
 from scipy import sparse
 
 from bhtpr import __version__
+from bhtpr.core.agent import Agent
 from bhtpr.core.mdp import MDP
-from bhtpr.core.methods import Method
+from bhtpr.core.methods import BHTPR, FixedPolicy, Method
 from bhtpr.core.prior import Prior
 from bhtpr.errors import InputError
 from bhtpr.experiments.recipes import Recipe
-from bhtpr.experiments.runs import PriorSource, draw_prior
+from bhtpr.experiments.runs import PriorSource, check_arguments, draw_prior
 from bhtpr.experiments.simulation import check_world, checked_size, named_methods
 
 Built = TypeVar("Built")
@@ -120,6 +121,9 @@ def checked_plan(
             check_world(world)
         except InputError as error:
             raise InputError(f"{name!r}: {error}") from None
+    for name, prior in priors.items():
+        if callable(prior):
+            check_arguments(prior, f"The function that draws the prior {name!r}", "world", "rng")
     methods = named_methods(methods)
     for name, method in methods.items():
         if not isinstance(method, Method):
@@ -128,7 +132,19 @@ def checked_plan(
                 "changed. Run it with simulate: with the same seed, its runs pair with the sweep's."
             )
     _check_count(len(worlds) * len(priors) * len(methods))
+    for name, method in methods.items():
+        _check_fit(name, method, worlds)
     return Plan(worlds, priors, methods, *checked_size(episodes, runs, seed, methods=1))
+
+
+def _check_fit(name: str, method: Method, worlds: Mapping[str, MDP]) -> None:
+    """Only settings for each state or action can suit one world and not another."""
+    if isinstance(method, FixedPolicy) or (isinstance(method, BHTPR) and np.ndim(method.initial_weight)):
+        for world_name, world in worlds.items():
+            try:
+                Agent(world.task, method)
+            except InputError as error:
+                raise InputError(f"With the method {name!r} in {world_name!r}: {error}") from None
 
 
 def _check_count(combinations: int) -> None:

@@ -1,4 +1,4 @@
-"""Summaries of simulations and sweeps, in the terminal."""
+"""Summaries of simulations and sweeps, as short tables of text."""
 
 import math
 
@@ -10,8 +10,10 @@ from rich.table import Table
 _FIGURES = {"regret": "Total regret", "extra_regret": "More than first", "final_return": "Final return"}
 
 
-def print_summary(summary: pl.DataFrame) -> None:
-    figures = [column for column in _FIGURES if column in summary.columns and summary[column].abs().sum()]
+def summary_text(summary: pl.DataFrame) -> str:
+    if summary.height == 1:
+        summary = summary.drop("extra_regret", strict=False)
+    figures = [column for column in _FIGURES if column in summary.columns]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     table.add_column("Method", overflow="fold")
     for column in figures:
@@ -21,17 +23,19 @@ def print_summary(summary: pl.DataFrame) -> None:
         if "world" in row and scenario != (row["world"], row["prior"]):
             scenario = (row["world"], row["prior"])
             table.add_section()
-            table.add_row(" with previous study ".join(scenario), style="bold")
+            table.add_row(" with previous study ".join(scenario))
         table.add_row(row["method"], *(_with_margin(row[name], row[f"{name}_high"]) for name in figures))
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.print(table)
-    console.print("Regret is return lost against the optimum; lower is better. ± is a 95% interval.")
+    console = Console(markup=False, highlight=False, emoji=False, color_system=None, force_jupyter=False)
+    with console.capture() as text:
+        console.print(table)
+        console.print("Regret is return lost against the optimum; lower is better. ± is a 95% interval.")
+    return text.get().rstrip()
 
 
 def _with_margin(mean: float, high: float | None) -> str:
     """To three significant figures, or to the unit."""
     largest = max(abs(mean), 0.0 if high is None else high - mean)
-    decimals = max(0, 2 - math.floor(math.log10(largest))) if largest > 1e-12 else 0
-    return f"{mean:,.{decimals}f}" + (
-        "" if high is None or not largest else f" ± {high - mean:,.{decimals}f}"
-    )
+    if not largest:
+        return "0"
+    form = f",.{max(0, 2 - math.floor(math.log10(largest)))}f" if 1e-4 <= largest < 1e9 else ".2e"
+    return f"{mean:{form}}" + ("" if high is None else f" ± {high - mean:{form}}")
