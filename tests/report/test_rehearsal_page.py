@@ -61,3 +61,8 @@ def test_verdicts_follow_single_trials_and_the_mean(rehearsal, wins, verdict):
     made_up = replace(rehearsal, trials=rehearsal.trials.with_columns(outcome=gain))
     assert made_up.difference("right", "mixture", "fixed").verdict == verdict
     assert ("Mixture did best" in Words(made_up).finding("right")) == (verdict == "better")
+
+
+def test_doubts_about_the_table_reach_the_reader():
+    table = as_table(collect([[0, 1]])).with_columns(pl.col("y").abs().shift(fill_value=-999))
+    assert "-999" in Words(rehearse(make_study(1), table, participants=5, runs=2)).cautions()[0]

@@ -7,6 +7,7 @@ import pytest
 from bhtpr import InputError, Study, inspect
 from bhtpr.files import delimited
 from bhtpr.files.tables import write_table
+from bhtpr.report.inspection import cautions
 from bhtpr.study.reading import read_records
 
 COLUMNS = {"participant": "id", "time": "t", "action": "a", "available": "ok"}
@@ -134,6 +135,21 @@ def test_episodes_and_their_final_outcomes(table):
     assert records.linked.tolist() == [True, True, False, True, False, True, False]
     with pytest.raises(InputError, match=r"row 7, .* not the episode's final outcome"):
         read_records(episodic, table(*lines, "q,2,1,0,5,4,9", header="id,t,ok,a,x,y,week"))
+
+
+def test_only_final_outcomes_are_averaged_and_counted(table):
+    episodic = study({"episode": "week"}, reward={"column": "y", "at": "episode_end"})
+    lines = [f"p,{t},1,0,5,{y if t == 3 else ''},{w}" for w, y in enumerate([10, 20, ""]) for t in (1, 2, 3)]
+    found = inspect(episodic, table(*lines, header="id,t,ok,a,x,y,week"), policy=False)
+    assert (found.mean_outcomes[0, 0], found.outcome_counts.sum()) == (15, 2)
+    assert any("missing for 1 of 3 episodes" in line for line in cautions(found))
+
+
+def test_an_unlisted_code_for_a_missing_outcome_is_pointed_out(table):
+    lines = ["p,1,1,0,5,-1024", "p,2,1,0,5,7", "p,3,1,0,5,"]
+    assert '1 outcome(s) in "y" are -1024' in read_records(study(), table(*lines)).notes[0]
+    assert not read_records(study(missing=[-1024]), table(*lines)).notes
+    assert not read_records(study(), table(*lines, "p,4,1,0,5,-900")).notes
 
 
 def test_known_rewards_and_controls(table):

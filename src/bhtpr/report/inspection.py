@@ -76,8 +76,10 @@ def cautions(found: Inspection) -> list[str]:
             f"{FEW_TRANSITIONS} transitions. Fewer state variables or cuts would give each state more data."
         )
     if study.reward.column and found.missing_outcomes:
+        unit = "episode" if study.reward.at == "episode_end" else "decision"
+        expected = found.missing_outcomes + int(found.outcome_counts.sum())
         lines.append(
-            f"The outcome is missing for {found.missing_outcomes:,} of {found.decisions:,} decisions. "
+            f"The outcome is missing for {found.missing_outcomes:,} of {counted(expected, unit)}. "
             "Missing outcomes are left out, not taken as zero."
         )
     if found.participants < FEW_PARTICIPANTS:

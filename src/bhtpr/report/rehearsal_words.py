@@ -26,8 +26,8 @@ FEW_RUNS = 100
 class Words:
     def __init__(self, rehearsal: Rehearsal) -> None:
         self._rehearsal = rehearsal
-        # Enough decimals for a thousandth of the outcome's standard deviation, or a little less.
-        self._decimals = 2 - math.floor(math.log10(rehearsal.previous.outcome_sd or 1.0))
+        # Enough decimals for a thousandth of the outcome's standard deviation, roughly.
+        self._decimals = 3 - round(math.log10(rehearsal.previous.outcome_sd or 1.0))
         per = "episode" if rehearsal.study.reward.at == "episode_end" else "decision point"
         self.outcome_name = f"{rehearsal.study.reward.column or 'reward'} per {per}"
 
@@ -62,7 +62,10 @@ class Words:
         if not beaten:
             return "The data cannot tell the methods apart on outcome: none is reliably the best."
         text = f"{METHOD_NAMES[leader]} did best on average, and reliably beat {_listed(beaten, 'and')}."
-        return f"{text} The data cannot tell it apart from {_listed(close, 'or')}." if close else text
+        if close:
+            text += f" The data cannot tell it apart from {_listed(close, 'or')}:"
+            text += " whichever leads on average, a single trial could go either way."
+        return text
 
     def analysis_finding(self) -> str:
         rehearsal, size = self._rehearsal, self._rehearsal.plan.participants
@@ -88,7 +91,7 @@ class Words:
 
     def cautions(self) -> list[str]:
         rehearsal, previous = self._rehearsal, self._rehearsal.previous
-        cautions = []
+        cautions = [f"Previous study: {note}" for note in previous.notes]
         if previous.participants < FEW_PARTICIPANTS:
             cautions.append(
                 f"The previous study has only {previous.participants} participants. The simulated worlds "

@@ -65,4 +65,4 @@ def compare(study: Study | str | Path, previous: Any, new: Any) -> Comparison:
 
 def _read(study: Study, source: Any, previous: bool) -> tuple[Coverage, Observations]:
     records = read_records(study, source, previous=previous)
-    return Coverage.of(records), Observations.from_records(study, records)
+    return Coverage.of(study, records), Observations.from_records(study, records)

@@ -9,6 +9,7 @@ import polars as pl
 
 from bhtpr.files.rows import PIECE
 from bhtpr.study.records import Records
+from bhtpr.study.spec import Study
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Coverage:
     rows: int
     dropped: dict[str, int]  # why a row starts no transition; with the transitions, these add up to `rows`
     notes: tuple[str, ...]
+    missing_outcomes: int  # of decisions, or of episodes if each has one outcome
     participants_by_state: np.ndarray  # who had a decision there
     # Each of these is (states, actions).
     decision_counts: np.ndarray
@@ -26,20 +28,20 @@ class Coverage:
     mean_outcomes: np.ndarray  # NaN where there are none
 
     @classmethod
-    def of(cls, records: Records) -> "Coverage":
+    def of(cls, study: Study, records: Records) -> "Coverage":
         shape = (records.n_states, records.n_actions)
         n_pairs, is_decision = shape[0] * shape[1], records.is_decision
-        counts, sums, people = (
-            np.zeros(4 * n_pairs, np.int64),
-            np.zeros(n_pairs),
-            np.zeros(shape[0], np.int64),
-        )
+        counts, sums = np.zeros(4 * n_pairs, np.int64), np.zeros(n_pairs)
+        people, missing = np.zeros(shape[0], np.int64), 0
         # In pieces of whole participants, so that nothing as long as the table is allocated.
         edges = np.unique(np.searchsorted(records.participant, records.participant[::PIECE]))
         for piece in map(slice, edges, [*edges[1:], None]):
             rows = np.flatnonzero(is_decision[piece])
             state, outcome = records.state[piece][rows], records.outcome[piece][rows]
             pair, known = state * shape[1] + records.action[piece][rows], ~np.isnan(outcome)
+            missing += int(np.count_nonzero(~known))
+            if study.reward.at == "episode_end":
+                known = records.ends[piece][rows]  # The zeros before an episode's end are not measurements.
             counts += np.bincount(
                 4 * pair + 2 * (records.next_state[piece][rows] >= 0) + known, None, len(counts)
             )
@@ -53,6 +55,7 @@ class Coverage:
             rows=records.rows,
             dropped=records.dropped,
             notes=records.notes,
+            missing_outcomes=missing,
             participants_by_state=people,
             decision_counts=split.sum(axis=(2, 3)),
             transition_counts=split[:, :, 1].sum(axis=2),
@@ -73,10 +76,6 @@ class Coverage:
     @property
     def decisions(self) -> int:
         return int(self.decision_counts.sum())
-
-    @property
-    def missing_outcomes(self) -> int:
-        return self.decisions - int(self.outcome_counts.sum())
 
     def to_dict(self) -> dict[str, Any]:
         return {

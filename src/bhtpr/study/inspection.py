@@ -76,7 +76,7 @@ def inspect(
     """
     study = Study.of(study)
     records = read_records(study, data, previous=previous)
-    coverage, implied = Coverage.of(records), None
+    coverage, implied = Coverage.of(study, records), None
     if policy and study.n_actions > 1 and coverage.outcome_counts.any():
         from bhtpr.study.observations import Observations
         from bhtpr.study.policy import implied_policy

@@ -8,7 +8,7 @@ from bhtpr.files.tables import Table
 from bhtpr.study.layout import Layout
 from bhtpr.study.records import Records
 from bhtpr.study.spec import Study
-from bhtpr.study.states import MISSING
+from bhtpr.study.states import MISSING, SENTINELS
 
 
 def link(
@@ -56,6 +56,8 @@ def link(
         )
     is_decision = available & (state != MISSING) & (action != MISSING)
     outcome, ends = arrays["outcome"] if layout.reward else np.full(size, np.nan), np.zeros(size, bool)
+    if layout.reward:
+        notes += _unlisted_marker(outcome, layout.reward)
     if study.known_rewards is not None:
         outcome[is_decision] = np.array(study.known_rewards)[state[is_decision], action[is_decision]]
     elif study.reward.at == "episode_end" and layout.reward and size:
@@ -90,6 +92,17 @@ def link(
         dropped={reason: count for reason, count in dropped.items() if count},
         notes=tuple(notes),
     )
+
+
+def _unlisted_marker(outcome: np.ndarray, column: str) -> list[str]:
+    """A caution if the only negative outcome is a usual code for a missing value."""
+    lowest = float(np.fmin.reduce(outcome, initial=0.0))
+    if lowest not in SENTINELS or (count := np.sum(outcome == lowest)) < np.sum(outcome < 0):
+        return []
+    return [
+        f"{count:,} outcome(s) in {quoted(column)} are {lowest:.0f}, and were taken as real. If that is a "
+        "code for a missing value, add it to `missing` in the study file."
+    ]
 
 
 def _episode_outcomes(

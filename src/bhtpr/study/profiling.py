@@ -14,11 +14,11 @@ from bhtpr.files.headers import matches
 from bhtpr.files.rows import Rows, concatenate, factorize
 from bhtpr.files.tables import Table
 from bhtpr.study.dates import looks_like_date
+from bhtpr.study.states import SENTINELS
 
 ROWS_SAMPLED = 100_000
 MAX_LEVELS = 8
 _WORDS_FOR_MISSING = {"unknown", "missing", "refused", "?", "-", "--"}
-_SENTINELS = (-99.0, -999.0, -1024.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,9 @@ def _profile(rows: Rows, name: str) -> Profile:
 def _markers(values: set[Hashable]) -> list[Hashable]:
     """Words for "unknown" among numbers, and round codes that lie far outside the other values."""
     numbers = {value for value in values if isinstance(value, float)}
-    usual = max((abs(value) for value in numbers.difference(_SENTINELS)), default=np.inf)
-    lowest = min(numbers.difference(_SENTINELS), default=-np.inf)
-    codes = [code for code in _SENTINELS if code in numbers and (abs(code) > 5 * usual or code < 0 <= lowest)]
+    usual = max((abs(value) for value in numbers.difference(SENTINELS)), default=np.inf)
+    lowest = min(numbers.difference(SENTINELS), default=-np.inf)
+    codes = [code for code in SENTINELS if code in numbers and (abs(code) > 5 * usual or code < 0 <= lowest)]
     return [*codes, *(sorted(_WORDS_FOR_MISSING & values) if numbers else [])]
 
 

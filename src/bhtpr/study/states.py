@@ -14,6 +14,8 @@ from bhtpr.files.cells import MISSING_TEXT, PLAIN, Notation, meaning, number, qu
 from bhtpr.files.settings import Settings
 
 MISSING = -1
+# Numbers that studies often write for a missing value.
+SENTINELS = (-99.0, -999.0, -1024.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
 MAX_LEVELS = 100_000
 
 

@@ -32,6 +32,7 @@ class Previous(NamedTuple):
     outcome_sd: float
     correlation: float
     missing_rate: float
+    notes: list[str]  # from reading its table
 
 
 class Difference(NamedTuple):

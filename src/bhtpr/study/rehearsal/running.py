@@ -94,6 +94,7 @@ def rehearse(
         outcome_sd=stage.outcomes.sd,
         correlation=stage.outcomes.correlation,
         missing_rate=float(stage.outcomes.missing_rate),
+        notes=list(records.notes),
     )
     return Rehearsal(study, plan, source, trials)
 
