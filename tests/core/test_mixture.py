@@ -65,6 +65,13 @@ def test_it_uses_a_right_study_and_survives_a_wrong_one():
     assert total_regret(world, bhtpr.Mixture(), wrong) < 1.5 * alone
 
 
+@pytest.mark.parametrize("corruption", ["uniform", "jump"])
+def test_prizes_of_endings_that_never_come_are_not_borrowed(corruption):
+    world = worlds.gridworld(6, slip=0.1).replace(known_rewards=False)
+    wrong = worlds.previous_study(world, corrupted=range(36), corruption=corruption)
+    assert total_regret(world, bhtpr.Mixture(), wrong) < 300
+
+
 def test_an_actions_habit_predicts_a_pair_never_tried():
     """Along a line, action 1 has always stepped forward and action 0 back."""
     task = bhtpr.Task(12, 2, rewards=np.full((12, 2), -1.0), terminal=[11])

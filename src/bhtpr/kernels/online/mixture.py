@@ -147,7 +147,13 @@ def _tilt_edges(me: Learner, state: int, row: int, tilt: float) -> None:
 @kernel
 def _optimistic_reward(me: Learner, state: int, row: int) -> float:
     settings, held = me.settings[0], me.states[state]
-    weights = (held.outcome_same, held.outcome_similar, 1.0 - held.outcome_same - held.outcome_similar)
+    same, similar = held.outcome_same, held.outcome_similar
+    if me.rows[row].can_end:
+        # Its mean includes what ending pays, so it holds no further than the old chance of ending does.
+        related = min(same + similar, held.same + held.similar)
+        same = min(same, held.same)
+        similar = related - same
+    weights = (same, similar, 1.0 - same - similar)
     reward = 0.0
     for hypothesis in range(HYPOTHESES):
         fraction = borrowed_fraction(hypothesis, me.rows[row].prior_outcomes, settings.similar_worth)
