@@ -21,7 +21,7 @@ from bhtpr.study.spec import Study
 from bhtpr.trial.errors import StorageError
 from bhtpr.trial.export import export
 from bhtpr.trial.history import HistoryCache
-from bhtpr.trial.learning import Updater
+from bhtpr.trial.learning import Updater, log
 from bhtpr.trial.ledger import Ledger
 from bhtpr.trial.messages import DecisionRequest, OutcomeRequest, ParticipantRequest, Receipt, TrialDecision
 from bhtpr.trial.protocol import FrozenProtocol, pack, unpack
@@ -66,7 +66,10 @@ class Trial:
             raise InputError("A trial needs at least two `actions` and a `[reward]` in its study file.")
         observed = Observations.empty()
         if previous is not None:
-            observed = Observations.from_records(study, read_records(study, previous, previous=True))
+            records = read_records(study, previous, previous=True)
+            for note in records.notes:
+                log.warning("The previous study: %s", note)
+            observed = Observations.from_records(study, records)
         seed = secrets.token_hex(32)
         first = FrozenProtocol(study, observed, seed).policy.update(Observations.empty())
         now, event = (
