@@ -19,6 +19,7 @@ WORLDS = {
     "chain": chainworld,
     "chain, move 0.7": lambda: chainworld(move=0.7),
     "RiverSwim": riverswim,
+    "long RiverSwim": lambda: riverswim(14),
     "random, 20 states": lambda: random_mdp(20, seed=11),
     "FrozenLake": lambda: make("FrozenLake-v1"),
 }

@@ -49,7 +49,7 @@ def test_weights_are_calibrated_on_worlds_from_its_own_prior():
         "walls; open doors shown shut",
         "grid; false shortcuts and dead ends",
         "chain; hidden routes",
-        "RiverSwim; none",
+        "long RiverSwim; none",
     ],
 )
 def test_it_ends_at_the_optimum_whatever_the_prior(name):

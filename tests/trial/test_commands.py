@@ -10,6 +10,14 @@ from bhtpr.cli import app
 from tests.trial.cohort import previous_table, run_cohort, study_text
 
 
+def test_create_repeats_what_the_reader_noticed(command, tmp_path):
+    (tmp_path / "study.toml").write_text(study_text())
+    table = previous_table().with_columns(pl.col("walked").abs())
+    table[0, "walked"] = -1024.0
+    table.write_csv(tmp_path / "old.csv")
+    assert "-1024" in command("trial", "create", "study.toml", "--previous", "old.csv", "--db", "t.db").stderr
+
+
 def test_a_trial_from_start_to_export(db, sql, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 

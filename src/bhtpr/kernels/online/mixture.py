@@ -107,7 +107,9 @@ def set_hopes(me: Learner) -> None:
     status.boldness = CAMPAIGN_ODDS * campaign + age**4 / (1.0 + age**2)
     status.tilt = settings.optimism * math.sqrt(1.0 + age) + CAMPAIGN_TILT * math.sqrt(campaign)
     if settings.learns_rewards:
-        status.lucky_arrival = best + (UNSEEN_PRIZE + math.sqrt(status.boldness) / 2.0) * status.scale
+        # A prize not yet seen may dwarf every reward that has been, so at its height the hope is for one.
+        prize = UNSEEN_PRIZE + math.sqrt(status.boldness) / 2.0 + status.boldness**2 / CAMPAIGN_ODDS
+        status.lucky_arrival = best + prize * status.scale
     else:
         status.lucky_arrival = best + UNSEEN_SHARE * max(0.0, status.highest_value - best)
     varying = (status.varying_rows + 1.0) / (status.retried_rows + 1.0)
