@@ -42,7 +42,7 @@ def previous_study(
         raise InputError(
             f"{samples:,} samples of {len(pairs):,} pairs exceed {MAX_SAMPLES:,}. Lower samples."
         )
-    is_corrupted = _corrupted_mask(corrupted, world.n_states)[pairs // world.n_actions]
+    is_corrupted = checks.state_mask(corrupted, "corrupted", world.n_states)[pairs // world.n_actions]
     moves = world.transitions
     next_states = sample_next_states(moves.indptr, moves.indices, moves.data, pairs, samples, rng)
     shape = (np.count_nonzero(is_corrupted), samples)
@@ -79,13 +79,6 @@ def logged_study(
     if len(steps) > MAX_SAMPLES:
         raise too_long
     return _as_prior(world, steps, rng)
-
-
-def _corrupted_mask(corrupted: Any, n_states: int) -> np.ndarray:
-    corrupted = checks.as_array(() if corrupted is None else corrupted, "corrupted")
-    if corrupted.dtype == bool:
-        return checks.mask_array(corrupted, "corrupted", (n_states,))
-    return np.bincount(checks.index_array(corrupted, "corrupted", n_states), minlength=n_states) > 0
 
 
 def _behaviour(policy: Any, world: MDP) -> np.ndarray:
