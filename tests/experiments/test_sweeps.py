@@ -6,7 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import tracemalloc
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
@@ -213,16 +213,19 @@ def scheduler(tmp_path):
 
 def test_dask_gives_the_same_results_though_a_worker_is_killed(scheduler, sweep_file, tmp_path, command):
     address, client, workers = scheduler
-    doomed = workers[0].pid
+    pids, victim = [worker.pid for worker in workers], tmp_path / "victim"
 
     def fatal(world, rng):
-        if os.getpid() == doomed and world.name == "riverswim":
-            os.kill(doomed, signal.SIGKILL)
+        # Dask decides who gets these runs, so whichever worker is first claims the one death.
+        if os.getpid() in pids and world.name == "riverswim":
+            with suppress(FileExistsError):
+                victim.symlink_to(str(os.getpid()))
+                os.kill(os.getpid(), signal.SIGKILL)
         return worlds.previous_study(world, rng)
 
     settings = SETTINGS | {"priors": {"drawn": fatal, "none": None}, "runs": 40}
     swept = sweep(**settings, out=tmp_path / "killed", scheduler=client)
-    assert workers[0].wait(5) == -signal.SIGKILL
+    assert workers[pids.index(int(victim.readlink().name))].wait(5) == -signal.SIGKILL
     assert_equals_simulate(swept, settings)
     assert client.status == "running"
 
