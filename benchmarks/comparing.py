@@ -10,11 +10,11 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-
 from bhtpr.study.observations import Observations
+
+from bhtpr.analysis.verdicts import judge, overall
 from bhtpr.study.reading import read_records
 from bhtpr.study.spec import Study
-from bhtpr.study.verdicts import judge, overall
 
 CORRELATION, SHIFT = 0.1, 0.3
 

@@ -29,7 +29,12 @@ _EXPORTS = {
     "experiments.results": ["Results"],
     "experiments.simulation": ["simulate"],
     "experiments.sweeps": ["sweep"],
-    "study": ["Study", "compare", "inspect", "rehearse"],
+    "study": ["Study"],
+    "engine.cohort": ["Cohort"],
+    "engine.policy": ["Policy"],
+    "analysis.inspection": ["inspect"],
+    "analysis.comparison": ["compare"],
+    "rehearsal": ["rehearse"],
     "study.wcls": ["wcls"],
     "trial": ["Trial"],
 }

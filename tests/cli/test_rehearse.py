@@ -8,10 +8,10 @@ import time
 import polars as pl
 import psutil
 import pytest
-
-from bhtpr.study.example import PILOT_EFFECTS, write_example
 from bhtpr.study.observations import Observations
 from bhtpr.study.policy import implied_policy
+
+from bhtpr.study.example import PILOT_EFFECTS, write_example
 from bhtpr.study.reading import read_records
 from bhtpr.study.spec import Study
 

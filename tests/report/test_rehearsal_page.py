@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 from playwright.sync_api import sync_playwright
 
+from bhtpr.rehearsal import rehearse
 from bhtpr.report.rehearsal import write_rehearsal
 from bhtpr.report.rehearsal_words import Words
-from bhtpr.study.rehearsal import rehearse
 from tests.study.cohorts import as_table, collect, make_study
 
 ODD_TEXT = r"<b>steps</b> $\frac{$"

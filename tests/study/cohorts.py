@@ -2,8 +2,8 @@
 
 import numpy as np
 import polars as pl
-
 from bhtpr.study.observations import Observations
+
 from bhtpr.study.spec import Study
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 import statsmodels.api as sm
+from bhtpr.study.observations import Observations
 from scipy import stats
 
 from benchmarks.comparing import (
@@ -17,10 +18,9 @@ from benchmarks.comparing import (
     verdicts,
 )
 from bhtpr import Study, compare
-from bhtpr.study.differences import Sample, outcome_gap, permutation_p_value, total_variation_bound
-from bhtpr.study.observations import Observations
+from bhtpr.analysis.differences import Sample, outcome_gap, permutation_p_value, total_variation_bound
+from bhtpr.analysis.verdicts import judge
 from bhtpr.study.reading import read_records
-from bhtpr.study.verdicts import judge
 
 
 def walkers(seed, stay=(0.5, 0.5), people=30, decisions=150, effect=0.0):

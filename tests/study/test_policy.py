@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from scipy import integrate, stats
-
-from bhtpr.errors import InputError
 from bhtpr.kernels.cohort.certainty import add_chances_of_best
 from bhtpr.study.observations import Observations
 from bhtpr.study.policy import METHODS, StudyPolicy, implied_policy
+from scipy import integrate, stats
+
+from bhtpr.errors import InputError
 from tests.study.cohorts import collect, make_study, subset, with_final_outcomes
 
 HELPS_THEN_HARMS = np.array([[0.0, 0.5], [0.0, -0.5]])

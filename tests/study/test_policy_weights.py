@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from scipy import special, stats
-
 from bhtpr.kernels.cohort.tally import effective_fractions, intraclass_correlation
-from bhtpr.kernels.evidence import SHARES
 from bhtpr.study.observations import Observations, cells_of
 from bhtpr.study.policy import StudyPolicy, agreement
+from scipy import special, stats
+
+from bhtpr.kernels.evidence import SHARES
 from bhtpr.study.reading import read_records
 from bhtpr.study.spec import Study
 from tests.study.cohorts import collect, make_study, subset

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from bhtpr.study.policy import StudyPolicy
 
 from bhtpr.errors import InputError
-from bhtpr.study.policy import StudyPolicy
 from tests.study.cohorts import make_study
 
 

@@ -3,15 +3,15 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from scipy import stats
-
-from bhtpr.errors import InputError
 from bhtpr.kernels.cohort.tally import intraclass_correlation
 from bhtpr.study.observations import Observations, cells_of
 from bhtpr.study.policy import METHODS, StudyPolicy
+from scipy import stats
+
+from bhtpr.errors import InputError
+from bhtpr.rehearsal import rehearse, rehearse_once
+from bhtpr.rehearsal.stage import Plan, Stage
 from bhtpr.study.reading import read_records
-from bhtpr.study.rehearsal import rehearse, rehearse_once
-from bhtpr.study.rehearsal.stage import Plan, Stage
 from bhtpr.study.spec import Study
 from bhtpr.study.wcls import wcls
 from tests.study.cohorts import as_table, collect, make_study, subset

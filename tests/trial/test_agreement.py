@@ -2,11 +2,11 @@ import math
 
 import polars as pl
 import pytest
+from bhtpr.study.observations import Observations
 
 from bhtpr import Trial
-from bhtpr.study.observations import Observations
+from bhtpr.rehearsal import rehearse_once
 from bhtpr.study.reading import read_records
-from bhtpr.study.rehearsal import rehearse_once
 from bhtpr.trial.protocol import FrozenProtocol
 from tests.trial.cohort import make_study, previous_table
 

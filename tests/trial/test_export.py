@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 import pytest
+from bhtpr.study.observations import Observations
 
 from bhtpr import Study, Trial
-from bhtpr.study.observations import Observations
 from bhtpr.study.reading import read_records
 from bhtpr.trial import export, learning
 from bhtpr.trial.store import database

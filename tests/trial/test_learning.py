@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from bhtpr.study.policy import Snapshot, StudyPolicy
 
 from bhtpr import Trial
-from bhtpr.study.policy import Snapshot, StudyPolicy
 from bhtpr.study.reading import read_records
 from bhtpr.trial import learning
 from bhtpr.trial.errors import UpdateError

@@ -10,7 +10,7 @@ from bhtpr.cli.study import AsJson, StudyFile, print_lines, print_table, report_
 from bhtpr.errors import InputError
 
 if TYPE_CHECKING:
-    from bhtpr.study.rehearsal import Rehearsal
+    from bhtpr.rehearsal import Rehearsal
 
 app = typer.Typer()
 
@@ -58,7 +58,7 @@ def rehearse(
     as_json: AsJson = False,
 ) -> None:
     """Simulate the planned trial in worlds built from the previous study, and compare five methods."""
-    from bhtpr.study.rehearsal import rehearse as run_rehearsal
+    from bhtpr.rehearsal import rehearse as run_rehearsal
 
     page = report_path(out, "rehearsal.html", as_json, [study, previous])
     rehearsal = run_rehearsal(

@@ -74,8 +74,8 @@ def inspect(
     policy: Annotated[bool, typer.Option("--policy", help="With --json: add the implied policy.")] = False,
 ) -> None:
     """Show what was read from a table: rows used and dropped, coverage, and the policy that it implies."""
+    from bhtpr.analysis.inspection import inspect as run_inspection
     from bhtpr.report import inspection as report
-    from bhtpr.study.inspection import inspect as run_inspection
 
     page = report_path(out, "inspection.html", as_json, [study, data])
     found = run_inspection(study, data, previous=previous, policy=policy or page is not None)
@@ -102,8 +102,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Say, state by state, whether two studies are the same, differ, or have too little data to tell."""
+    from bhtpr.analysis.comparison import compare as run_comparison
     from bhtpr.report import comparison as report
-    from bhtpr.study.comparison import compare as run_comparison
 
     page = report_path(out, "comparison.html", as_json, [study, previous, new])
     found = run_comparison(study, previous, new)

@@ -58,3 +58,13 @@ def moving_average(average: float, log_odds: float, smoothing: float) -> float:
     holds = np.logaddexp(keep - np.logaddexp(0.0, -average), take - np.logaddexp(0.0, -log_odds))
     fails = np.logaddexp(keep - np.logaddexp(0.0, average), take - np.logaddexp(0.0, log_odds))
     return holds - fails
+
+
+@kernel
+def smooth_along(path: np.ndarray, smoothing: float) -> None:
+    """Replace the log odds of an episode's states by their moving average. NaN marks a state to pass over."""
+    average = math.nan
+    for position in range(len(path)):
+        if not math.isnan(path[position]):
+            start = path[position] if math.isnan(average) else average
+            path[position] = average = moving_average(start, path[position], smoothing)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from bhtpr.analysis.comparison import Comparison, StateComparison
+from bhtpr.analysis.verdicts import SIGNIFICANCE
 from bhtpr.report.inspection import STATES_SHOWN, amount, counted, row_accounts
-from bhtpr.study.comparison import Comparison, StateComparison
-from bhtpr.study.verdicts import SIGNIFICANCE
 
 FALSE_ALARMS = 2 * SIGNIFICANCE
 # With fewer on each side, too few deals of the participants exist for any to be significant.

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bhtpr.study.coverage import Coverage
-from bhtpr.study.inspection import CLEAR, LEANING, Inspection
-from bhtpr.study.records import REASONS
+from bhtpr.analysis.coverage import Coverage
+from bhtpr.analysis.inspection import CLEAR, LEANING, Inspection
+from bhtpr.study.reading.records import REASONS
 
 STATES_SHOWN = 500
 FEW_TRANSITIONS, FEW_PARTICIPANTS = 10, 10

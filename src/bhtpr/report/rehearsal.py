@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from bhtpr.rehearsal.results import SIGNIFICANCE, Rehearsal
 from bhtpr.report.page import write_page
 from bhtpr.report.rehearsal_words import CASE_NAMES, METHOD_NAMES, Words
 from bhtpr.report.style import GREY, legend_below, line_style, new_figure, plain
-from bhtpr.study.rehearsal.results import SIGNIFICANCE, Rehearsal
 
 MARKERS = "osD^v"
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from bhtpr.experiments.intervals import Interval
-from bhtpr.study.rehearsal.results import Difference, Rehearsal
+from bhtpr.rehearsal.results import Difference, Rehearsal
 
 METHOD_NAMES = {
     "fixed": "Fixed probability",

@@ -1,15 +1,9 @@
-"""From a study's own table to a decision on whether and how to reuse it."""
+"""The study file, and reading the tables that it describes."""
 
 from importlib import import_module
 from typing import Any
 
-_HOMES = {
-    "Study": "spec",
-    "compare": "comparison",
-    "draft_study": "drafting",
-    "inspect": "inspection",
-    "rehearse": "rehearsal",
-}
+_HOMES = {"Study": "spec", "draft_study": "drafting"}
 __all__ = [*_HOMES]
 
 

@@ -3,20 +3,33 @@
 """
 
 import math
-from typing import Annotated, Literal
+from pathlib import Path
+from pkgutil import iter_modules
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from bhtpr.errors import InputError
-from bhtpr.files.settings import Settings
+from bhtpr.files.settings import Settings, did_you_mean
 
-MethodName = Literal["fixed", "no-transfer", "pooled", "bhtpr", "mixture"]
 Probability = Annotated[float, Field(gt=0, lt=1, strict=True)]
 Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
 
 # By default this much probability is spread equally over the actions, whatever has been learned.
 DEFAULT_EXPLORATION = 0.4
 ROUNDING = 1e-9
+
+
+def method_names() -> list[str]:
+    """Each file in engine/policies is a method. They are listed here, not imported."""
+    folder = Path(__file__).parents[1] / "engine" / "policies"
+    return sorted(module.name.replace("_", "-") for module in iter_modules([str(folder)]))
+
+
+def _method(name: str) -> str:
+    if name not in (names := method_names()):
+        raise ValueError(f"should be one of {', '.join(names)}.{did_you_mean(name, names)}")
+    return name
 
 
 class DoseCap(Settings):
@@ -43,11 +56,13 @@ class BHTPRSettings(Settings):
 
 
 class Protocol(Settings):
-    method: MethodName = "mixture"
+    method: Annotated[str, AfterValidator(_method)] = "mixture"
     # With two actions these bound the probability of treatment; with more, that of every action.
     bounds: tuple[Probability, Probability] | None = None
     # The probability of any treatment, or one probability for each action.
     fallback: Probability | tuple[Probability, ...] | None = None
+    # Each participant's first decision points, which use the fallback.
+    run_in: Annotated[int, Field(ge=0, le=10**9, strict=True)] = 0
     # Decision points, counted over all participants.
     update_every: Count = 100
     update_automatically: bool = True
@@ -81,7 +96,7 @@ class Protocol(Settings):
         return [round(floor, 15) for floor in floors], [round(floor + max(spare, 0), 15) for floor in floors]
 
     def fallback_probabilities(self, n_actions: int) -> list[float]:
-        """What the `fixed` method always answers, and any method when context is missing or it is paused."""
+        """What the `fixed` method always answers, and any method in a run-in, a pause or without context."""
         floors, ceilings = self.limits(n_actions)
         if self.fallback is None or n_actions == 1:
             return [min(max(1 / n_actions, low), high) for low, high in zip(floors, ceilings, strict=True)]

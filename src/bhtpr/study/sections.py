@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from bhtpr.files.settings import Settings
-from bhtpr.study.states import ColumnName, Cuts, Label, Labels, Markers, Number
+from bhtpr.study.variables import ColumnName, Labels, Markers, Number
 
 MICROSECONDS = {"s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6, "d": 86400 * 10**6, "w": 7 * 86400 * 10**6}
+LARGEST_OUTCOME = 1e100
 _DURATION = re.compile(
     r"([0-9]{1,6}(?:\.[0-9]+)?) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?", re.IGNORECASE
 )
@@ -53,9 +54,33 @@ class Reward(Settings):
         | None
     ) = None
     missing: Markers = ()
+    # Of a dose, or of each action, in the outcome's unit. Policies count it; no logged outcome does.
+    cost: Number | tuple[Number, ...] = 0.0
+    range: tuple[Number, Number] | None = None
+
+    @property
+    def is_immediate(self) -> bool:
+        """Whether each decision has an observed outcome of its own."""
+        return bool(self.column) and self.at == "decision"
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self.range or (-LARGEST_OUTCOME, LARGEST_OUTCOME)
+
+    @property
+    def out_of_range(self) -> str:
+        """What is wrong with an outcome beyond the limits."""
+        if self.range is None:
+            return "is too large for an outcome. Correct it."
+        return (
+            f"is outside the study's range of {self.range[0]:g} to {self.range[1]:g}. Correct it, or in the "
+            "study file widen `range` or add it to `missing`."
+        )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.range and not self.range[0] < self.range[1]:
+            raise ValueError("`range` needs the lowest outcome first, and then a higher one.")
         if self.column and self.table is not None:
             raise ValueError("give either `column` (an observed outcome) or `table` (known rewards).")
         if self.at == "episode_end" and not self.column:
@@ -92,38 +117,10 @@ class TableFormat(Settings):
     sheet: str | None = None
 
 
-class PreviousColumns(Settings):
-    """Names that differ in the previous study's table. An empty name means that it has no such column."""
+class Margins(Settings):
+    """The largest differences between two studies that still count as the same."""
 
-    participant: ColumnName | None = None
-    time: TimeColumns | None = None
-    action: str | None = None
-    probability: str | None = None
-    available: str | None = None
-    episode: str | None = None
-    reward: str | None = None
-
-
-class PreviousVariable(Settings):
-    column: ColumnName | None = None
-    codes: dict[str, Label] | None = None  # the previous study's code = this study's value
-    cuts: Cuts | None = None  # the same ranges, in the previous study's unit
-    value: Label | None = None  # the one value that a study without this column had throughout
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        given = sum(choice is not None for choice in (self.codes, self.cuts, self.value))
-        if given > 1 or (self.column and self.value is not None):
-            raise ValueError("give `column` with either `codes` or `cuts`, or give `value` alone.")
-        return self
-
-
-class Previous(Settings):
-    """How the previous study's table differs from this study's."""
-
-    columns: PreviousColumns = PreviousColumns()
-    actions: dict[str, Label] | None = None  # the previous study's code = this study's action
-    state: dict[str, PreviousVariable] = Field(default_factory=dict)
-    missing: Markers | None = None
-    time: TimeRules | None = None
-    table: TableFormat | None = None
+    effect: Annotated[Number, Field(gt=0)] = 0.05  # in standard deviations of the outcome
+    outcome: Annotated[Number, Field(gt=0)] = 0.4  # of the baseline, in standard deviations
+    probability: Annotated[Number, Field(gt=0, lt=1)] = 0.2  # of any one next state
+    total_variation: Annotated[Number, Field(gt=0, le=1)] = 0.3  # over all next states together

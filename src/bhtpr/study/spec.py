@@ -8,33 +8,37 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from bhtpr.errors import InputError
-from bhtpr.files.cells import number, quoted
+from bhtpr.files.cells import MISSING_TEXT, meaning, number, quoted
 from bhtpr.files.headers import simplified
 from bhtpr.files.settings import Settings, did_you_mean, load_settings, parse_settings, validate_settings
-from bhtpr.study.layout import Layout, own_layout, previous_layout
-from bhtpr.study.live_time import time_of
+from bhtpr.study.previous import Previous, PreviousVariable, position_of
 from bhtpr.study.protocol import Protocol
-from bhtpr.study.sections import Columns, Previous, Reward, TableFormat, TimeRules
-from bhtpr.study.states import MISSING, ContextError, Label, Markers, Number, StateVariable, distinct
+from bhtpr.study.sections import Columns, Margins, Reward, TableFormat, TimeRules
+from bhtpr.study.times import natural_order, time_of
+from bhtpr.study.variables import (
+    MISSING,
+    Codes,
+    ContextError,
+    Label,
+    Markers,
+    Source,
+    StateVariable,
+    distinct,
+    missing_markers,
+    range_of,
+)
 
 VERSION = 1
 MAX_STATES = 100_000
 MAX_ACTIONS = 100
 
 
-class Margins(Settings):
-    """The largest differences between two studies that still count as the same."""
-
-    probability: Annotated[Number, Field(gt=0, lt=1)] = 0.2  # of any one next state
-    total_variation: Annotated[Number, Field(gt=0, le=1)] = 0.3  # over all next states together
-    outcome: Annotated[Number, Field(gt=0)] = 0.4  # in standard deviations
-
-
 class Study(Settings):
-    """A validated study file. A state is a combination of the state variables, the first one slowest."""
+    """A validated study file. A state is a combination of the categories, the first one slowest."""
 
     version: Annotated[int, Field(ge=1, strict=True)] = VERSION
     name: str = "Study"
@@ -90,7 +94,7 @@ class Study(Settings):
 
     @property
     def context_columns(self) -> tuple[str, ...]:
-        return tuple(variable.column for variable in self.state)
+        return tuple(variable.column for variable in self.state if variable.column)
 
     @property
     def known_rewards(self) -> list[list[float]] | None:
@@ -98,42 +102,126 @@ class Study(Settings):
             return None
         return [list(row * (self.n_actions // len(row))) for row in self.reward.table]
 
+    @property
+    def costs(self) -> np.ndarray:
+        """Of each action, above that of no treatment."""
+        cost = self.reward.cost
+        costs = np.array(cost if isinstance(cost, tuple) else [0.0] + [cost] * (self.n_actions - 1))
+        return costs - costs[0]
+
     @cached_property
-    def layout(self) -> Layout:
-        return own_layout(self)
+    def sources(self) -> tuple[Source, ...]:
+        """One for each state variable. That of a derived variable gives NaN, for the engine to fill in."""
+        return tuple(variable.source(self.missing) for variable in self.state)
+
+    def previous_sources(self) -> tuple[Source, ...]:
+        markers = self.missing if self.previous.missing is None else self.previous.missing
+        changes = (self.previous.state.get(variable.key, PreviousVariable()) for variable in self.state)
+        return tuple(change.source(each, markers) for change, each in zip(changes, self.state, strict=True))
+
+    @cached_property
+    def action_codes(self) -> Codes:
+        positions = {action: index for index, action in enumerate(self.actions)}
+        return Codes(positions, missing_markers(self.missing), "actions")
+
+    def previous_actions(self) -> dict[Any, int]:
+        """The position of each of the previous study's codes."""
+        actions = self.previous.actions or {action: action for action in self.actions}
+        return {
+            code: position_of(self.action_codes, act, "previous.actions") for code, act in actions.items()
+        }
+
+    @cached_property
+    def missing_outcomes(self) -> frozenset:
+        return missing_markers(self.missing, self.reward.missing)
+
+    @cached_property
+    def time_rules(self) -> TimeRules:
+        """[time], with the cycles that the levels of a state variable imply."""
+        timing = (each for each in self.state if each.column in self.columns.time)
+        orders = {each.key: natural_order(each.levels or ()) for each in timing}
+        cycles = {column: order for column, order in orders.items() if order}
+        return self.time.model_copy(update={"cycles": cycles | self.time.cycles})
 
     def state_name(self, state: int) -> str:
         parts = []
         for variable in reversed(self.state):
             state, level = divmod(state, variable.size)
-            parts.append(variable.level_names[level])
+            parts += variable.level_names[level : level + 1]
         return ", ".join(reversed(parts)) or "every decision point"
+
+    def features_of(self, context: Mapping[str, Any]) -> list[float]:
+        """For raw values by column name. NaN where one is absent, missing or derived."""
+        features = []
+        for source in self.sources:
+            try:
+                features.append(source.of_cell(context.get(source.column)))
+            except ValueError as error:
+                raise ContextError(source.column, context[source.column], str(error)) from None
+        return features
+
+    def states_of(self, features: np.ndarray) -> np.ndarray:
+        """(n, variables) to (n,): each row's state, or MISSING if it lacks a value that is not derived."""
+        sent, categories = self._encoding
+        states = np.zeros(len(features), np.int32)
+        for column, size, edges in categories:
+            states *= size
+            states += range_of(features[:, column], edges)
+        for column in sent:
+            states[np.isnan(features[:, column])] = MISSING
+        return states
 
     def state_of(self, context: Mapping[str, Any]) -> int | None:
         """The state for raw values by column name, or None if one of them is absent or missing."""
-        state, complete = 0, True
-        for column, rule, size in self.layout.variables:
-            try:
-                level = rule.index_of(context.get(column))
-            except ValueError as error:
-                raise ContextError(column, context[column], str(error)) from None
-            state, complete = state * size + level, complete and level != MISSING
-        return state if complete else None
+        state = int(self.states_of(np.array([self.features_of(context)]))[0])
+        return None if state == MISSING else state
+
+    def features_in(self, states: np.ndarray) -> np.ndarray:
+        """Features that fall in these states, with NaN for every number."""
+        features = np.full((len(states), len(self.state)), np.nan)
+        for column, size, _ in reversed(self._encoding[1]):
+            states, levels = np.divmod(states, size)
+            features[:, column] = self.state[column].level_values[levels]
+        return features
+
+    @cached_property
+    def _encoding(self) -> tuple[list[int], list[tuple[int, int, np.ndarray]]]:
+        numbered = list(enumerate(self.state))
+        sent = [column for column, each in numbered if each.column]
+        return sent, [(column, each.size, each.edges) for column, each in numbered if not each.is_number]
 
     def outcome_of(self, value: Any) -> float | None:
         """A raw outcome as a number, or None if it is a missing-value marker."""
         try:
-            outcome = number(value, self.layout.missing_outcomes)
+            outcome = number(value, self.missing_outcomes)
         except ValueError as error:
             raise ContextError("reward", value, str(error)) from None
+        if outcome < self.reward.limits[0] or outcome > self.reward.limits[1]:
+            raise ContextError("reward", value, self.reward.out_of_range)
         return None if math.isnan(outcome) else outcome
 
     def time_of(self, value: Any) -> int:
         """The number that orders a decision point: its index, or microseconds since 1970 in UTC."""
         try:
-            return time_of(value, self.layout.time, self.layout.time_rules)
+            return time_of(value, self.columns.time, self.time_rules)
         except ValueError as error:
             raise ContextError("time", value, str(error)) from None
+
+    def episode_of(self, value: Any) -> str:
+        """An episode's name, which is the same for 3, 3.0 and "3"."""
+        episode = meaning(value)
+        if episode in MISSING_TEXT:
+            problem = "should say which episode this is, as this study has episodes."
+            raise ContextError(self.columns.episode or "episode", value, problem)
+        return str(episode + 0.0).removesuffix(".0") if isinstance(episode, float) else str(episode)
+
+    def changed(self, name: str, **sections: Any) -> "Study":
+        """A validated copy with other values for whole sections. `name` starts any error's message."""
+        return validate_settings(Study, self.model_dump() | sections, name)
+
+    def __eq__(self, other: object) -> bool:
+        # Pydantic's own would compare the cached arrays too.
+        return isinstance(other, Study) and self.model_dump() == other.model_dump()
 
     @model_validator(mode="before")
     @classmethod
@@ -156,14 +244,17 @@ class Study(Settings):
         if bool(self.actions) != bool(self.columns.action):
             raise ValueError("give both `actions` (the codes) and `action` under [columns], or neither.")
         self._check_state_columns()
-        self._check_reward_table()
+        self._check_reward()
         self.policy.check(self.n_actions)
-        previous_layout(self)
+        self._check_previous()
         return self
 
     def _check_state_columns(self) -> None:
-        for column in self.context_columns:
-            if self.context_columns.count(column) > 1:
+        keys = [variable.key for variable in self.state]
+        if any(variable.recent == "outcome" for variable in self.state) and not self.reward.is_immediate:
+            raise ValueError('recent = "outcome" needs a reward column with an outcome for each decision.')
+        for column in keys:
+            if keys.count(column) > 1:
                 raise ValueError(f"two [[state]] sections use the column {quoted(column)}. Keep one.")
             if simplified(column) == simplified(self.columns.participant):
                 raise ValueError(
@@ -176,7 +267,26 @@ class Study(Settings):
                     f"time.cycles: {quoted(column)} is not a later column of columns.time.{advice}"
                 )
 
-    def _check_reward_table(self) -> None:
+    def _check_previous(self) -> None:
+        for column in self.previous.state:
+            if column not in self.context_columns:
+                advice = did_you_mean(column, self.context_columns)
+                raise ValueError(f"previous.state: no [[state]] has the column {quoted(column)}.{advice}")
+        self.previous_sources()
+        self.previous_actions()
+        for published in self.previous.published:
+            place = "previous.published.action"
+            if published.action is not None and not position_of(self.action_codes, published.action, place):
+                raise ValueError(f"{place}: name a dose, as its effect is measured against no treatment.")
+            if not (published.outcome_sd or self.policy.same_outcome_scale):
+                raise ValueError("previous.published: with same_outcome_scale = false, give `outcome_sd`.")
+
+    def _check_reward(self) -> None:
+        if isinstance(self.reward.cost, tuple) and len(self.reward.cost) != self.n_actions:
+            raise ValueError(
+                f"reward.cost needs one number for any dose, or a list of {self.n_actions}: one for each "
+                "action, starting with no treatment."
+            )
         table = self.reward.table
         if table is not None and (
             len(table) != self.n_states or any(len(row) not in (1, self.n_actions) for row in table)

@@ -13,7 +13,7 @@ from bhtpr.errors import InputError
 from bhtpr.files.archive import replacing
 from bhtpr.files.headers import simplified
 from bhtpr.files.tables import write_table
-from bhtpr.study.layout import EXPORT_MARK, EXPORT_VERSION, export_name
+from bhtpr.study.reading.layout import EXPORT_MARK, EXPORT_VERSION, export_name
 from bhtpr.study.spec import Study
 from bhtpr.trial.protocol import FALLBACKS
 from bhtpr.trial.store.database import batches

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 from sqlalchemy import Connection, Row, func, select
 
-from bhtpr.study.layout import EXPORT_MARK, EXPORT_VERSION
 from bhtpr.study.observations import Observations, kept_rows
 from bhtpr.study.policy import Snapshot
 from bhtpr.study.protocol import ROUNDING
 from bhtpr.study.reading import read_records
+from bhtpr.study.reading.layout import EXPORT_MARK, EXPORT_VERSION
 from bhtpr.study.spec import Study
 from bhtpr.trial.errors import StorageError, UpdateError, where_it_failed
 from bhtpr.trial.history import NO_STATE, History, HistoryCache

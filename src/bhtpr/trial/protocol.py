@@ -17,7 +17,7 @@ from bhtpr.files.cells import MISSING_TEXT, meaning
 from bhtpr.study.observations import Observations
 from bhtpr.study.policy import StudyPolicy
 from bhtpr.study.spec import Study
-from bhtpr.study.states import ContextError
+from bhtpr.study.variables import ContextError
 from bhtpr.trial.errors import RequestError, StorageError
 
 

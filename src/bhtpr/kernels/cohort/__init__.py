@@ -1,1 +1,1 @@
-"""The policy that a cohort of participants shares, in a rehearsal and in the live trial."""
+"""Kernels of the trial engine."""

@@ -11,7 +11,7 @@ from bhtpr.kernels.online.mixture import score_transition
 from bhtpr.kernels.online.model import update_model
 from bhtpr.kernels.online.outcomes import record_outcome
 from bhtpr.kernels.online.posterior import draw_model
-from bhtpr.kernels.policy_test import add_evidence, log_likelihood_ratio, moving_average, weight_of
+from bhtpr.kernels.policy_test import add_evidence, log_likelihood_ratio, smooth_along, weight_of
 
 
 @kernel
@@ -82,15 +82,14 @@ def _weigh_episode(me: Learner, previous: Sparse) -> None:
         )
         me.states[edge.source].log_odds = add_evidence(me.states[edge.source].log_odds, log_ratio)
     # Every visit must read the weight from before smoothing, so results wait in the path.
-    average = math.nan
+    for position in range(length):
+        entry = me.states[me.edges[me.path[position].edge].source]
+        me.path[position].log_odds = entry.log_odds if entry.advised else math.nan
+    smooth_along(me.path[:length].log_odds, settings.smoothing)
     for position in range(length):
         entry = me.states[me.edges[me.path[position].edge].source]
         if entry.advised:
-            start = entry.log_odds if math.isnan(average) else average
-            average = moving_average(start, entry.log_odds, settings.smoothing)
-        me.path[position].log_odds = average if entry.advised else entry.log_odds
-    for position in range(length):
-        me.states[me.edges[me.path[position].edge].source].log_odds = me.path[position].log_odds
+            entry.log_odds = me.path[position].log_odds
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""What a study's log says: `inspect` and `compare`."""

@@ -1,0 +1,1 @@
+"""The one engine behind a `Cohort`, a rehearsal, a live trial and its replay."""

@@ -1,0 +1,151 @@
+"""The arguments of a `Cohort`, as arrays. Values mean what they mean in a table or a live request."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from bhtpr.errors import InputError
+from bhtpr.files.cells import meaning, quoted
+from bhtpr.files.settings import did_you_mean
+from bhtpr.study.spec import Study
+from bhtpr.study.variables import ContextError, Source, availability_of
+
+
+def column_of(values: Any, count: int, name: str) -> np.ndarray:
+    """One value for each participant. A single value is everyone's."""
+    if isinstance(values, list | tuple) and len(set(map(type, values))) > 1:
+        values = np.fromiter(values, object, len(values))
+    column = np.array(values)
+    if column.shape == (count,):
+        return column
+    if column.ndim:
+        raise InputError(
+            f"{name} has shape {column.shape}. Give one value, or one for each of {count} participants."
+        )
+    return np.full(count, column)
+
+
+def names_of(participants: Any) -> list[str]:
+    """Ids as text, so that 7 and "7" are one person, as in a live trial."""
+    if isinstance(participants, str) or not hasattr(participants, "__len__"):
+        participants = [participants]
+    ids = participants.tolist() if isinstance(participants, np.ndarray) else list(participants)
+    names = list(map(_name, ids))
+    if "" in names:
+        raise InputError(
+            f"participants: {quoted(ids[names.index('')])} is no id. Give text or whole numbers."
+        )
+    return names
+
+
+def _name(value: Any) -> str:
+    if type(value) is int or isinstance(value, str | np.integer):
+        return str(value)
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else ""
+
+
+def times_of(study: Study, time: Any, count: int) -> np.ndarray:
+    """`time` is one decision point as a live request gives it, or one for each participant."""
+    several = len(study.columns.time) > 1 and not study.time.is_timestamp
+    if isinstance(time, list | tuple) and several and len(time) == len(study.columns.time):
+        # As many indexes as there are participants are theirs.
+        is_one = not all(isinstance(each, int | np.integer | list | tuple | Mapping) for each in time)
+        if is_one or len(time) != count:
+            return np.full(count, study.time_of(time))
+    if isinstance(time, str | Mapping) or not hasattr(time, "__len__"):
+        return np.full(count, study.time_of(_plain(time)))
+    if len(time) != count:
+        raise InputError(f"time has {len(time)} values. Give one, or one for each of {count} participants.")
+    return np.array([study.time_of(_plain(each)) for each in time], np.int64)
+
+
+def _plain(time: Any) -> Any:
+    return time.astype("datetime64[us]").item() if isinstance(time, np.datetime64) else time
+
+
+def as_logged(value: Any) -> Any:
+    """A context value as a live trial logs it: 3.0 as 3, NaN as None, and any other object as its text."""
+    if isinstance(value, float):
+        return None if value != value else int(value) if value.is_integer() and abs(value) <= 1e18 else value
+    if isinstance(value, np.generic):
+        return as_logged(value.item())
+    return value if value is None or isinstance(value, str | int) else str(value) if meaning(value) else None
+
+
+def flags_of(available: Any, count: int) -> np.ndarray:
+    column = column_of(available, count, "available")
+    return column if column.dtype == bool else _each(column, "available", availability_of) == 1
+
+
+def draws_of(draws: Any, count: int) -> np.ndarray:
+    column = column_of(draws, count, "draws")
+    if column.dtype.kind not in "fiu" or not ((column >= 0) & (column < 1)).all():
+        raise InputError("draws must be numbers from 0 up to, but not including, 1.")
+    return column
+
+
+def rewards_of(study: Study, rewards: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The outcomes, with NaN for a missing-value marker, and which of them were given at all."""
+    column, (low, high) = column_of(rewards, count, "rewards"), study.reward.limits
+    if column.dtype.kind in "fiub" and not ((column < low) | (column > high)).any():
+        values = _without_markers(column, study.missing_outcomes)
+    else:
+        values = np.array([study.outcome_of(each) for each in column.tolist()], np.float64)
+    if column.dtype == object:
+        return values, np.array(
+            [isinstance(each, str | int | float) and each == each for each in column], bool
+        )
+    return values, column == column
+
+
+class ContextReader:
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._readers = [lru_cache(2**16)(source.of_cell) for source in study.sources]
+        self._required = [*study.context_columns, *filter(None, [study.columns.episode])]
+
+    def columns(self, context: Any, count: int) -> dict[str, np.ndarray]:
+        """A copy of a frame or a mapping, which must have every state column."""
+        if context is not None and not (isinstance(context, Mapping) or hasattr(context, "columns")):
+            raise InputError("context must be a pandas or Polars frame, or a mapping from column to values.")
+        names = () if context is None else getattr(context, "columns", context)
+        columns = {str(name): column_of(context[name], count, f"context {quoted(name)}") for name in names}
+        for name in self._required:
+            if name not in columns:
+                advice = did_you_mean(name, columns) or " Give None where a value is missing."
+                raise InputError(f"context has no column {quoted(name)}.{advice}")
+        return columns
+
+    def features(self, columns: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+        features = np.full((count, len(self._readers)), np.nan)
+        for index, (source, read) in enumerate(zip(self._study.sources, self._readers, strict=True)):
+            if source.column:
+                features[:, index] = _feature(columns[source.column], source, read)
+        return features
+
+
+def _feature(column: np.ndarray, source: Source, read: Callable[[Any], float]) -> np.ndarray:
+    if not source.codes and column.dtype.kind in "fiub" and not np.isinf(column).any():
+        return _without_markers(column, source.missing)
+    return _each(column, source.column, read)
+
+
+def _without_markers(column: np.ndarray, markers: frozenset) -> np.ndarray:
+    values = column.astype(np.float64)
+    for marker in markers:
+        if isinstance(marker, float):
+            values[values == marker] = np.nan
+    return values
+
+
+def _each(column: np.ndarray, name: str, read: Callable[[Any], float]) -> np.ndarray:
+    values: list[float] = []
+    cells = column.tolist()
+    try:
+        values.extend(map(read, cells))
+    except (ValueError, TypeError) as error:
+        problem = str(error) if isinstance(error, ValueError) else "is not one value."
+        raise ContextError(name, cells[len(values)], problem) from None
+    return np.array(values, np.float64)

@@ -1,0 +1,175 @@
+"""A trial in memory, for a team's own simulator."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from bhtpr import __version__
+from bhtpr.engine import batches
+from bhtpr.engine.engine import REASONS, SECOND_OUTCOME, Engine, check_runnable, new_rows
+from bhtpr.engine.export import LOGGED, ContextTitles, context_column, fixed_columns
+from bhtpr.engine.policy import Policy
+from bhtpr.engine.summary import summary_of
+from bhtpr.engine.tables import read_previous
+from bhtpr.errors import InputError
+from bhtpr.files.cells import quoted
+from bhtpr.kernels.cohort.timelines import NONE
+from bhtpr.study.amendments import amended
+from bhtpr.study.spec import Study
+from bhtpr.study.variables import MISSING
+
+logger = logging.getLogger("bhtpr")
+
+
+class Batch(NamedTuple):
+    """One decision for each participant who was asked about, in that order."""
+
+    actions: np.ndarray  # (n,) positions in the study's `actions`
+    probabilities: np.ndarray  # (n, actions) that they were drawn with
+    available: np.ndarray  # (n,) False where treatment was ruled out, by a cap too
+    policy: int
+
+
+class Cohort:
+    """Decides for many people at a time, with the same code as a rehearsal and a live `Trial`.
+
+    `previous` is None, a table (a path, or a pandas or Polars frame) or a list of tables. `policy` is a
+    subclass of `bhtpr.Policy` to try in place of the study's method. A call that is refused changes nothing.
+    """
+
+    def __init__(
+        self,
+        study: Study | str | Path,
+        previous: Any = None,
+        seed: int = 0,
+        *,
+        policy: type[Policy] | None = None,
+    ) -> None:
+        self.study = study = Study.of(study)
+        check_runnable(study)
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise InputError(f"seed is {seed!r}. Give a whole number, 0 or more.")
+        self._rng = np.random.default_rng(seed)
+        self._previous = read_previous(study, previous)
+        for each in self._previous:
+            for note in each.notes:
+                logger.warning("The previous study %s: %s", each.name, note)
+        logs = [each.log for each in self._previous]
+        self._own_policy = policy
+        self._engine = Engine(study, logs, policy(study, logs) if policy else None)
+        self._reader = batches.ContextReader(study)
+        self._participants: dict[str, int] = {}
+        self._episodes: dict[tuple[int, str], int] = {}
+        self._contexts: list[tuple[int, dict[str, np.ndarray]]] = []
+        self._amendments: list[int] = []  # how many decisions came before each
+        self.update()
+
+    def decide(
+        self, participants: Any, time: Any, context: Any = None, available: Any = True, draws: Any = None
+    ) -> Batch:
+        """One decision point for each of `participants`. Any other argument may be one value for all.
+
+        `context` is a frame, or a mapping from column to values. `draws` are uniform numbers, as in the
+        export's `draw` column; by default they come from the seed.
+        """
+        names, log = batches.names_of(participants), self._engine.log
+        count, known = len(names), len(self._participants)
+        if len(set(names)) < count:
+            raise InputError("participants names someone twice. Decide for each once in a call.")
+        columns, times = self._reader.columns(context, count), batches.times_of(self.study, time, count)
+        features, rows = self._reader.features(columns, count), new_rows(count)
+        newcomers = [name for name in names if name not in self._participants]
+        numbers = dict(zip(newcomers, range(known, known + len(newcomers)), strict=True))
+        people = np.array([self._participants.get(name, numbers.get(name)) for name in names], np.int32)
+        log.make_room(known + len(newcomers))
+        if len(repeats := np.flatnonzero(log.find(people, times)[0] != NONE)):
+            raise InputError(f"Participant {quoted(names[repeats[0]])} already has a decision at this time.")
+        rows["participant"], rows["time"], rows["available"] = (
+            people,
+            times,
+            batches.flags_of(available, count),
+        )
+        rows["episode"] = self._episode_numbers(people, columns)
+        rows["draw"] = self._rng.random(count) if draws is None else batches.draws_of(draws, count)
+        decided = self._engine.decide(rows, features)
+        self._engine.log_decisions(decided)
+        self._participants.update(numbers)
+        self._contexts.append((count, columns))
+        return Batch(
+            rows["action"].astype(np.int64), decided.probabilities, rows["available"], self._engine.number
+        )
+
+    def record_outcomes(self, participants: Any, time: Any, rewards: Any) -> None:
+        """Log the outcomes of earlier decisions. Another value corrects the last, and NaN or None is skipped."""
+        names = batches.names_of(participants)
+        times = batches.times_of(self.study, time, len(names))
+        values, given = batches.rewards_of(self.study, rewards, len(names))
+        people = np.array([self._participants.get(name, NONE) for name in names], np.int32)
+        rows = self._engine.log.find(np.maximum(people, 0), times)[0]
+        if len(unknown := np.flatnonzero((people == NONE) | (rows == NONE))):
+            raise InputError(
+                f"Participant {quoted(names[unknown[0]])} has no decision at this time. Decide first."
+            )
+        if self._engine.is_second_outcome(rows[given], values[given]):
+            raise InputError(f"rewards: {SECOND_OUTCOME}")
+        self._engine.log_outcomes(rows[given], values[given])
+
+    def update(self, *, only_if_due: bool = False) -> int | None:
+        """Learn from the log so far. Returns the new policy's number, or None if no update was due."""
+        if only_if_due and self._engine.decisions_until_update() > 0:
+            return None
+        return self._engine.update()
+
+    def amend(self, **changes: Any) -> None:
+        """Change keys of the study's `[policy]` from the next decision, as `Trial.amend` does."""
+        study, engine = amended(self.study, changes), self._engine
+        new_method = study.policy.method != self.study.policy.method
+        own = None if new_method else self._own_policy
+        engine.amend(study, own(study, engine.previous) if own else None)
+        self.study, self._own_policy = study, own
+        self._amendments.append(engine.log.n_rows)
+        if new_method:
+            self.update()
+
+    def status(self) -> dict[str, Any]:
+        """The policy in force: each state's probabilities and trust, and each previous study's worth."""
+        return summary_of(self._engine, self._previous)
+
+    def export(self) -> pl.DataFrame:
+        """One row for each decision, as `bhtpr trial export` writes, by participant and time."""
+        rows, features, probabilities = self._engine.log.decisions
+        episodes = pl.Series([name for _, name in self._episodes], dtype=pl.String)
+        logged = {
+            "participant": pl.Series(list(self._participants), dtype=pl.String).gather(
+                rows["participant"].copy()
+            ),
+            "episode": episodes.gather(rows["episode"].copy()) if self.study.columns.episode else None,
+            "reward": pl.Series(rows["outcome"].copy(), nan_to_null=True),
+            "state": pl.Series(rows["state"].copy()).replace(MISSING, None),
+            "reason": pl.Series(REASONS, dtype=pl.String).gather(rows["reason"].copy()),
+            "version": pl.repeat(__version__, len(rows), eager=True),
+            "amendment": np.searchsorted(self._amendments, np.arange(len(rows)), side="right"),
+        }
+        logged |= {name: rows[name].copy() for name in ("time", "available", "action", "policy", "draw")}
+        frame = pl.DataFrame({name: logged.get(name) for name in LOGGED}).cast(LOGGED)
+        frame = fixed_columns(self.study, frame, probabilities, features)
+        frame = frame.hstack(list(self._context_columns(frame.columns)))
+        return frame.cast({pl.Null: pl.String}).sort("participant", "time")
+
+    def _context_columns(self, fixed: list[str]) -> Iterator[pl.Series]:
+        names = dict.fromkeys(name for _, columns in self._contexts for name in columns)
+        for name, title in ContextTitles(self.study, fixed).including(names).items():
+            parts = (
+                columns[name].tolist() if name in columns else [None] * n for n, columns in self._contexts
+            )
+            yield context_column(title, [batches.as_logged(value) for part in parts for value in part])
+
+    def _episode_numbers(self, people: np.ndarray, columns: dict[str, np.ndarray]) -> Any:
+        if not (column := self.study.columns.episode):
+            return people
+        keys = list(zip(people.tolist(), map(self.study.episode_of, columns[column].tolist()), strict=True))
+        return [self._episodes.setdefault(key, len(self._episodes)) for key in keys]

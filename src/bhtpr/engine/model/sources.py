@@ -1,0 +1,39 @@
+"""What one previous study says about the effects, from its table or from a published estimate."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bhtpr.engine.model.regression import Design, Evidence, Fit, Products
+from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.study.previous import PublishedEstimate
+from bhtpr.study.spec import Study
+
+
+class Source(NamedTuple):
+    """All in the study's own `unit`, the standard deviation of its outcome."""
+
+    evidence: Evidence
+    unit: float
+    variance: float  # of its estimate of a dose's average effect; inf if it has none
+
+
+def table_source(design: Design, products: Products, scale: OutcomeScale) -> Source:
+    evidence = Fit.of(design, products).evidence
+    information = np.diagonal(evidence.precision)[1 :: design.basis.size].mean()
+    return Source(evidence, scale.unit, 1 / information if information > 1e-9 else np.inf)
+
+
+def published_source(study: Study, design: Design, published: PublishedEstimate) -> Source:
+    """It speaks only of the constant term, which is the effect averaged over levels and numbers."""
+    # Until the trial has outcomes, take the estimate to be of a plausible size.
+    size = float(np.hypot(published.estimate, published.standard_error))
+    unit = published.outcome_sd or size / study.policy.mixture.plausible_effect
+    average = np.zeros(design.size - design.delayed)
+    if published.action is None:
+        average[1 :: design.basis.size] = 1 / design.n_doses
+    else:
+        average[1 + (study.action_codes.index_of(published.action) - 1) * design.basis.size] = 1.0
+    variance = max((published.standard_error / unit) ** 2, 1e-12)
+    evidence = Evidence(np.outer(average, average) / variance, average * published.estimate / unit / variance)
+    return Source(evidence, unit, variance)

@@ -1,0 +1,7 @@
+"""Learn the effect from the trial alone."""
+
+from bhtpr.engine.model.learner import EffectLearner
+
+
+class NoTransferPolicy(EffectLearner):
+    borrows = "never"

@@ -1,0 +1,80 @@
+"""A table's probabilities of each action: as logged where they fit what was done, and else estimated."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from bhtpr.study.variables import range_of
+
+# A logged column is set aside if the actions stray from it by this many standard errors.
+MISFIT = 5.0
+PERIODS, RANGES = 12, 4
+FEWEST_IN_GROUP = 5
+ROUNDS = 4
+NEAR_CERTAIN = 0.02
+ESTIMATED = (
+    "so they were estimated from how often each participant, state and period was treated. Effects "
+    "are then right only if nothing else drove treatment, and delayed effects are not estimated."
+)
+
+
+def probabilities_of(
+    logged: np.ndarray, action: np.ndarray, groups: Callable[[], Sequence[np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray, str | None]:
+    """For decisions only: (rows, actions) probabilities, which of them are as logged, and what to tell.
+
+    `logged` is (rows, actions), with NaN where it is unknown. `groups()` numbers each row's participant,
+    state and so on.
+    """
+    treated, chance = action > 0, 1 - logged[:, 0]
+    known, note = ~np.isnan(chance), None
+    if not known.any():
+        note = f"The table gives no probabilities of treatment, {ESTIMATED}"
+    elif _misfit(treated[known], chance[known]) > MISFIT:
+        note = (
+            "The probability column does not fit the actions: it must hold the probability of treatment, "
+            f"whichever action was drawn. Its values were set aside, {ESTIMATED}"
+        )
+        known[:] = False
+    elif not known.all():
+        note = f"{np.count_nonzero(~known):,} decision(s) have no probability of treatment, {ESTIMATED}"
+    if not np.isnan(logged).any() and known.all():
+        return logged, known, None
+    groupings = groups()
+    shares = np.column_stack([_shares(action == each, groupings) for each in range(logged.shape[1])])
+    shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+    # A column of the probability of any dose does not say how it was split among several.
+    split = shares[:, 1:] + 1e-9 * (np.bincount(action, minlength=logged.shape[1])[1:] > 0) + 1e-300
+    from_column = np.column_stack([1 - chance, chance[:, None] * (split / split.sum(axis=1, keepdims=True))])
+    stated = np.where(np.isnan(logged), from_column, logged)
+    return np.where(known[:, None], stated, shares), known, note
+
+
+def grouped(values: np.ndarray, parts: int = RANGES) -> np.ndarray:
+    """Numbers in ranges of about equal size, for use as groups."""
+    known = values[~np.isnan(values)]
+    return range_of(values, np.quantile(known, np.arange(1, parts) / parts) if len(known) else [])
+
+
+def _misfit(treated: np.ndarray, chance: np.ndarray) -> float:
+    """The larger of two z-scores: of the share that was treated, and of its trend in the probability."""
+    residuals, variances = treated - chance, chance * (1 - chance)
+    trend = chance - chance.mean()
+    weights = [np.ones(len(chance)), *([trend / trend.std()] if np.ptp(chance) > 1e-9 else [])]
+    return max(abs(each @ residuals) / np.sqrt(each**2 @ variances + 1) for each in weights)
+
+
+def _shares(taken: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
+    """An additive fit of how often the action was taken, by backfitting each grouping in turn."""
+    fitted = np.full(len(taken), taken.mean() if len(taken) else 0.0)
+    sizes = [np.bincount(group) for group in groups]
+    for _ in range(ROUNDS):
+        for group, size in zip(groups, sizes, strict=True):
+            shift = np.bincount(group, taken - fitted) / np.maximum(size, 1)
+            fitted += np.where(size >= FEWEST_IN_GROUP, shift, 0)[group]
+    fitted = fitted.clip(NEAR_CERTAIN, 1 - NEAR_CERTAIN) if taken.any() else fitted
+    # Where a whole group always or never had the action, nothing was compared.
+    for group, size in zip(groups, sizes, strict=True):
+        count = np.bincount(group, taken)
+        fitted[((size >= 4 * FEWEST_IN_GROUP) & (count == 0))[group]] = 0.0
+    return fitted

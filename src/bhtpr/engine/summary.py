@@ -1,0 +1,65 @@
+"""What the policy in force does and trusts, as plain values that name no participant."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bhtpr.engine.engine import Engine
+from bhtpr.engine.growing_log import LogAt
+from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.policy import Parameters
+from bhtpr.engine.tables import FinishedStudy
+from bhtpr.study.spec import Study
+from bhtpr.study.variables import MISSING
+
+
+def trust_in(study: Study, parameters: Parameters) -> np.ndarray:
+    return parameters.get("trust", np.zeros(study.n_states))
+
+
+def previous_studies(
+    study: Study, tables: Sequence[FinishedStudy], parameters: Parameters
+) -> list[dict[str, Any]]:
+    """Each one's size, trust and effective sample size. The last two are None where the method has none."""
+    found: list[dict[str, Any]] = [
+        {
+            "name": each.name,
+            "participants": each.log.n_participants,
+            "decisions": int(each.log.is_decision.sum()),
+        }
+        for each in tables
+    ]
+    found += [
+        {"name": each.name, "participants": None, "decisions": None} for each in study.previous.published
+    ]
+    for index, described in enumerate(found):
+        for key, name in (("trust", "study_trust"), ("effective_sample_size", "effective_sizes")):
+            values = parameters.get(name, np.zeros(0))
+            described[key] = float(values[index]) if index < len(values) else None
+    return found
+
+
+def summary_of(engine: Engine, tables: Sequence[FinishedStudy]) -> dict[str, Any]:
+    assert engine.in_force is not None
+    study, parameters, rows = engine.study, engine.in_force.state.parameters, engine.log.decisions.rows
+    visits = np.bincount(rows["state"] - MISSING, minlength=study.n_states + 1)[1:].tolist()
+    trust, probabilities = trust_in(study, parameters).tolist(), engine.probabilities_by_state().tolist()
+    scale = OutcomeScale.of(LogAt(engine.log, engine.last_entry).sample_outcomes())
+    counted = rows["outcome"] if study.reward.is_immediate else rows["outcome"][rows["outcome"] != 0]
+    return {
+        "method": study.policy.method,
+        "policy": engine.number,
+        "wild_outcomes": int(scale.is_wild(counted).sum()),
+        "previous_studies": previous_studies(study, tables, parameters),
+        "states": [
+            {
+                "state": state,
+                "name": study.state_name(state),
+                "decisions": visits[state],
+                "trust": trust[state],
+                "probabilities": probabilities[state],
+            }
+            for state in range(study.n_states)
+        ],
+    }

@@ -1,0 +1,123 @@
+"""The inner loops of the effect model. engine/model/regression.py has its notation."""
+
+import math
+
+import numpy as np
+
+from bhtpr.kernels.jit import allocating_kernel
+
+CONSTANT, LEVEL, NUMBER, BEND = range(4)
+KIND, COLUMN, FIRST, SECOND, SCALE, OFFSET = range(6)
+# A number counts as at most this many standard deviations from its mean.
+FARTHEST = 3.0
+
+
+@allocating_kernel
+def expand(features: np.ndarray, factors: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """(n, variables) features to (n, terms) terms. Each term is the product of a pair of factors.
+
+    A level's factor says whether FIRST ≤ feature < SECOND. A number's has mean FIRST and spread SECOND.
+    """
+    terms, values = np.empty((len(features), len(pairs))), np.ones(len(factors))
+    for row in range(len(features)):
+        for index in range(1, len(factors)):
+            factor = factors[index]
+            feature = features[row, int(factor[COLUMN])]
+            if factor[KIND] == LEVEL:
+                value = 1.0 if factor[FIRST] <= feature < factor[SECOND] else 0.0
+            else:
+                value = min(max((feature - factor[FIRST]) / factor[SECOND], -FARTHEST), FARTHEST)
+                value = abs(value) if factor[KIND] == BEND else value
+            values[index] = 0.0 if math.isnan(feature) else factor[SCALE] * (value - factor[OFFSET])
+        for term in range(len(pairs)):
+            terms[row, term] = values[pairs[term, 0]] * values[pairs[term, 1]]
+    return terms
+
+
+@allocating_kernel
+def add_own_products(
+    sums: np.ndarray, design: np.ndarray, signs: np.ndarray, participants: np.ndarray, own: np.ndarray
+) -> None:
+    """Add each row's ± design[own] designᵀ to its participant's sums."""
+    for row in range(len(design)):
+        for index in range(len(own)):
+            left = signs[row] * design[row, own[index]]
+            products, right = sums[participants[row], index], design[row]
+            for column in range(len(right)):
+                products[column] += left * right[column]
+
+
+@allocating_kernel
+def advantages(
+    terms: np.ndarray,
+    participants: np.ndarray,
+    mean: np.ndarray,
+    covariance: np.ndarray,
+    delayed: int,
+    own: np.ndarray,
+    own_means: np.ndarray,
+    own_covariances: np.ndarray,
+    couplings: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (n, actions) means and (n, actions, actions) covariances of each action's effect, now and later.
+
+    Coefficient `delayed` is δ, and each dose's β follows it. The last participant stands for any newcomer.
+    """
+    n_terms, size = terms.shape[1], len(mean)
+    n_actions = 1 + (size - delayed - 1) // n_terms
+    means, covariances = np.zeros((len(terms), n_actions)), np.zeros((len(terms), n_actions, n_actions))
+    shared, personal = np.empty((n_actions, size)), np.empty((n_actions, len(own)))
+    for row in range(len(terms)):
+        person = min(participants[row], len(own_means) - 1)
+        for action in range(1, n_actions):
+            contrast, first = shared[action], delayed + 1 + (action - 1) * n_terms
+            for column in range(size):
+                contrast[column] = column == delayed
+            for term in range(n_terms):
+                contrast[first + term] = terms[row, term]
+            for column in range(delayed, size):
+                means[row, action] += contrast[column] * mean[column]
+            for index in range(len(own)):
+                personal[action, index] = contrast[own[index]]
+            for index in range(len(own)):
+                weight = personal[action, index]
+                means[row, action] += weight * own_means[person, index]
+                for column in range(size):
+                    contrast[column] -= weight * couplings[person, index, column]
+            spread = covariance @ contrast
+            for other in range(1, action + 1):
+                total = 0.0
+                for column in range(size):
+                    total += spread[column] * shared[other, column]
+                for left in range(len(own)):
+                    for right in range(len(own)):
+                        weight = personal[action, left] * personal[other, right]
+                        total += weight * own_covariances[person, left, right]
+                covariances[row, action, other] = covariances[row, other, action] = total
+    return means, covariances
+
+
+@allocating_kernel
+def preferences(
+    means: np.ndarray,
+    covariances: np.ndarray,
+    states: np.ndarray,
+    state_means: np.ndarray,
+    state_variances: np.ndarray,
+    least_variance: float,
+    sharpness: float,
+) -> np.ndarray:
+    """Π over the other actions of Φ(sharpness × mean / sd) of the difference, after adding each state's."""
+    found = np.ones(means.shape)
+    for row in range(len(means)):
+        state, spread = states[row], covariances[row]
+        for action in range(means.shape[1]):
+            for other in range(action):
+                gap = means[row, action] + state_means[state, action]
+                gap -= means[row, other] + state_means[state, other]
+                variance = spread[action, action] + spread[other, other] - 2.0 * spread[action, other]
+                variance += state_variances[state, action] + state_variances[state, other] + least_variance
+                score = sharpness * gap / math.sqrt(2.0 * max(variance, 1e-24))
+                found[row, action] *= 0.5 * math.erfc(-score)
+                found[row, other] *= 0.5 * math.erfc(score)
+    return found

@@ -1,0 +1,173 @@
+"""Each participant's decisions as a list linked in time order, whatever order they were logged in.
+
+Rows and outcomes are only ever added, each with a rising `entry`. So the log as of an earlier entry can be
+read by passing over what came later.
+"""
+
+import math
+
+import numpy as np
+
+from bhtpr.kernels.jit import allocating_kernel, inlined, kernel
+
+NONE = -1
+# The trace of past draws forgets at this rate for each decision point.
+TRACE_DECAY = 0.8
+# A discounted sum ends where its weights fall below this.
+LEAST_WEIGHT = 1e-3
+
+ROW = np.dtype(
+    [
+        ("time", np.int64),
+        ("logged_at", np.float64),
+        ("draw", np.float64),
+        ("outcome", np.float64),  # the latest that was recorded
+        ("dose", np.float64),  # 1 for any action but the first
+        ("centred_dose", np.float64),  # that, minus its probability
+        ("trace", np.float64),
+        ("entry", np.int64),
+        ("participant", np.int32),
+        ("episode", np.int32),
+        ("state", np.int32),
+        ("policy", np.int32),
+        ("before", np.int32),
+        ("after", np.int32),
+        ("last_outcome", np.int32),
+        ("action", np.int8),
+        ("available", np.bool_),
+        ("reason", np.int8),
+        ("on_schedule", np.bool_),
+    ]
+)
+OUTCOME = np.dtype([("entry", np.int64), ("value", np.float64), ("row", np.int32), ("replaces", np.int32)])
+# `cursor` is the row that was last looked at, as the next search usually ends beside it.
+PARTICIPANT = np.dtype(
+    [("cursor", np.int32), ("decisions", np.int32), ("doses", np.int32), ("withdrawn", np.bool_)], align=True
+)
+
+
+@inlined
+def neighbours(rows: np.ndarray, participants: np.ndarray, participant: int, time: int) -> tuple[int, int]:
+    """The participant's last row up to `time`, and their first row after it."""
+    if participants[participant].decisions == 0:
+        return NONE, NONE
+    before = participants[participant].cursor
+    after = rows[before].after
+    while before != NONE and rows[before].time > time:
+        before, after = rows[before].before, before
+    while after != NONE and rows[after].time <= time:
+        before, after = after, rows[after].after
+    participants[participant].cursor = before if before != NONE else after
+    return before, after
+
+
+@allocating_kernel
+def find_rows(
+    rows: np.ndarray, participants: np.ndarray, who: np.ndarray, times: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each participant and time: its row or NONE, and their last row up to that time or NONE."""
+    exact, latest = np.full(len(who), NONE), np.empty(len(who), np.int64)
+    for index in range(len(who)):
+        latest[index] = before = neighbours(rows, participants, who[index], times[index])[0]
+        if before != NONE and rows[before].time == times[index]:
+            exact[index] = before
+    return exact, latest
+
+
+@inlined
+def _discounted(
+    before: np.ndarray, episodes: np.ndarray, values: np.ndarray, row: int, episode: int, decay: float
+) -> tuple[float, float]:
+    """Σ decayᵏ value and Σ decayᵏ, from `row` back through its episode, over the values that are known."""
+    total = weights = 0.0
+    weight = 1.0
+    while row != NONE and episodes[row] == episode and weight >= LEAST_WEIGHT:
+        if not math.isnan(values[row]):
+            total += weight * values[row]
+            weights += weight
+        weight *= decay
+        row = before[row]
+    return total, weights
+
+
+@allocating_kernel
+def discounted_sums(
+    before: np.ndarray,
+    episodes: np.ndarray,
+    values: np.ndarray,
+    starts: np.ndarray,
+    own_episodes: np.ndarray,
+    decay: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`_discounted` from each of `starts`."""
+    totals, weights = np.empty(len(starts)), np.empty(len(starts))
+    for index in range(len(starts)):
+        totals[index], weights[index] = _discounted(
+            before, episodes, values, starts[index], own_episodes[index], decay
+        )
+    return totals, weights
+
+
+@kernel
+def link_rows(
+    rows: np.ndarray,
+    participants: np.ndarray,
+    probabilities: np.ndarray,
+    first: int,
+    last: int,
+    per_day: int,
+    longest_day: float,
+) -> None:
+    """Put rows[first:last] into their participants' timelines.
+
+    A row is on schedule if it and the `per_day` rows before it span no more than `longest_day`.
+    """
+    for index in range(first, last):
+        row = rows[index]
+        person = participants[row.participant]
+        row.before, row.after = neighbours(rows, participants, row.participant, row.time)
+        if row.before != NONE:
+            rows[row.before].after = index
+        if row.after != NONE:
+            rows[row.after].before = index
+        person.cursor = index
+        person.decisions += 1
+        person.doses += row.action > 0
+        row.outcome, row.last_outcome = np.nan, NONE
+        row.dose = row.action > 0
+        row.centred_dose = row.dose - (1.0 - probabilities[index, 0])
+        past = _discounted(rows.before, rows.episode, rows.centred_dose, row.before, row.episode, TRACE_DECAY)
+        row.trace = (1.0 - TRACE_DECAY) * past[0]
+        earliest = index
+        for _ in range(per_day):
+            if rows[earliest].before != NONE:
+                earliest = rows[earliest].before
+        row.on_schedule = row.time - rows[earliest].time <= longest_day
+
+
+@kernel
+def link_outcomes(rows: np.ndarray, outcomes: np.ndarray, first: int, last: int) -> None:
+    for index in range(first, last):
+        row = rows[outcomes[index].row]
+        outcomes[index].replaces = row.last_outcome
+        row.last_outcome, row.outcome = index, outcomes[index].value
+
+
+@allocating_kernel
+def as_of(rows: np.ndarray, outcomes: np.ndarray, chosen: np.ndarray, entries: np.ndarray) -> tuple:
+    """Each chosen row's outcome, and the rows before and after it, as they stood at its one of `entries`."""
+    values = np.full(len(chosen), np.nan)
+    befores, afters = np.empty(len(chosen), np.int64), np.empty(len(chosen), np.int64)
+    for index in range(len(chosen)):
+        row, entry = rows[chosen[index]], entries[index]
+        outcome, before, after = row.last_outcome, row.before, row.after
+        while outcome != NONE and outcomes[outcome].entry > entry:
+            outcome = outcomes[outcome].replaces
+        while before != NONE and rows[before].entry > entry:
+            before = rows[before].before
+        while after != NONE and rows[after].entry > entry:
+            after = rows[after].after
+        if outcome != NONE:
+            values[index] = outcomes[outcome].value
+        befores[index], afters[index] = before, after
+    return values, befores, afters

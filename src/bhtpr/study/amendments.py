@@ -1,0 +1,40 @@
+"""Changes to the `[policy]` of a trial that is under way."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from bhtpr.errors import InputError
+from bhtpr.files.settings import did_you_mean
+from bhtpr.study.spec import Study
+
+AMENDABLE = ("method", "bounds", "fallback", "cap", "run_in", "update_every", "update_automatically")
+
+
+def amended(study: Study, changes: Mapping[str, Any]) -> Study:
+    """The study with these keys of `[policy]` replaced. Something must change."""
+    for key in changes:
+        if key not in AMENDABLE:
+            advice = did_you_mean(key, AMENDABLE) or f" These can: {', '.join(AMENDABLE)}."
+            raise InputError(f"{key!r} cannot be amended.{advice}")
+    new = study.changed("The amendment", policy=study.policy.model_dump() | dict(changes))
+    if not differences(study, new):
+        raise InputError("The amendment changes nothing. Give a new method, bounds, caps or schedule.")
+    return new
+
+
+def differences(old: Study, new: Study) -> dict[str, Any]:
+    """The keys of `[policy]` that differ, with their new values as JSON has them."""
+    before, after = (json.loads(each.policy.model_dump_json()) for each in (old, new))
+    return {key: value for key, value in after.items() if value != before[key]}
+
+
+def changes_in_file(current: Study, proposed: Study) -> dict[str, Any]:
+    """What an edited study file changes, if that is only its `[policy]`."""
+    before, after = current.model_dump(), proposed.model_dump()
+    if others := [key for key in after if key not in ("policy", "margins") and after[key] != before[key]]:
+        raise InputError(
+            f"The study file differs from the trial's in {', '.join(others)}, and only [policy] can be "
+            "amended. Undo the other changes, or start a new trial."
+        )
+    return differences(current, proposed)

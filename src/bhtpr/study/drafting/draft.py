@@ -1,0 +1,184 @@
+"""`init`: a first study file for a table. Every guess is marked for the user to check."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bhtpr.errors import InputError
+from bhtpr.files.cells import printable, quoted
+from bhtpr.files.settings import validate_settings
+from bhtpr.files.tables import Table
+from bhtpr.study.drafting import guessing
+from bhtpr.study.drafting.profiling import MAX_LEVELS, Profile, profile_table
+from bhtpr.study.reading import read_records
+from bhtpr.study.sections import TableFormat
+from bhtpr.study.spec import VERSION, Study
+
+MAX_STATES_DRAFTED, ROWS_PER_STATE, MAX_SUGGESTIONS = 12, 80, 10
+_NO_TREATMENT = re.compile(r"(no|not|none|nothing|control|ctrl|placebo|usual|off)(\b|_)", re.IGNORECASE)
+
+
+def draft_study(
+    data: Any,
+    *,
+    participant: str | None = None,
+    time: Sequence[str] | str | None = None,
+    action: str | None = None,
+    reward: str | None = None,
+    state: Sequence[str] | str | None = None,
+    sheet: str | None = None,
+    decimal_mark: str | None = None,
+) -> str:
+    """The text of a study file for a file or a frame. Columns that are not named are guessed."""
+    time, state = ([names] if isinstance(names, str) else list(names or ()) for names in (time, state))
+    named = [name for name in (participant, *time, action, reward, *state) if name]
+    settings = validate_settings(TableFormat, {"sheet": sheet, "decimal_mark": decimal_mark}, "init")
+    table = Table(data, named, **settings.model_dump())
+    profiles = {profile.name: profile for profile in profile_table(table)}
+    chosen = {name: profiles[table.header[table.position(name)]] for name in named}
+    assigned = {chosen[name].name for name in (participant, *time, action, reward) if name}
+    spare = {name: each for name, each in profiles.items() if name not in assigned}
+
+    def take(name: str | None, guess: Any) -> Profile | None:
+        profile = chosen[name] if name else guess(list(spare.values()))
+        spare.pop(profile.name if profile else "", None)
+        return profile
+
+    people = take(participant, guessing.participant) or _cannot_guess(
+        table, "identifies participants", "participant"
+    )
+    roles = {"action": take(action, guessing.action), "available": take(None, guessing.available)}
+    roles["probability"] = take(None, guessing.probability) if roles["action"] else None
+    roles["episode"] = take(None, guessing.episode)
+    clock = [chosen[name] for name in time] or guessing.time(list(spare.values()), people, roles["episode"])
+    clock = clock or _cannot_guess(table, "orders a participant's rows", "time")
+    spare.pop(clock[0].name, None)
+    outcome = take(reward, lambda columns: guessing.reward([c for c in columns if c.name != clock[-1].name]))
+    variables = [chosen[name] for name in state]
+    suggestions: list[Profile] = []
+    if not variables:
+        variables, suggestions = _choose_state(guessing.state_candidates(list(spare.values()), people))
+
+    markers = {marker: None for each in [*roles.values(), outcome] if each for marker in each.markers}
+    lines = [
+        "# A draft: check every line. `bhtpr inspect` shows what it makes of the table.",
+        f"version = {VERSION}",
+        f"name = {_toml(Path(table.name).stem if table.is_file else 'Study')}",
+        *_actions(table, roles["action"]),
+        f"horizon = {_horizon(people, roles['episode'])}  # decision points in an episode, for planning",
+        f"missing = {_toml(list(markers))}  # codes for a missing value, besides empty cells and NA",
+        "",
+        "[columns]",
+        f"participant = {_toml(people.name)}",
+        f"time = {_toml([each.name for each in clock] if len(clock) > 1 else clock[0].name)}",
+        *(f"{role} = {_toml(each.name)}" if each else f'# {role} = "..."' for role, each in roles.items()),
+        *_time_rules(clock),
+        *_table_format(settings, profiles.values()),
+        "",
+        "# What the trial tailors to. Use only what is known before the decision, and keep them few.",
+        *(line for each in variables for line in _variable(table, each)),
+        *(f"# {line}" if line else "" for each in suggestions for line in _variable(table, each)),
+        "[reward]",
+        *_reward(outcome),
+    ]
+    text = "\n".join(lines) + "\n"
+    return text + _trial_reading(text, data)
+
+
+def _cannot_guess(table: Table, job: str, option: str) -> Any:
+    raise InputError(
+        f"Cannot tell which column of {table.name} {job}. Name it with --{option}. "
+        f"The columns are {', '.join(quoted(name) for name in table.header[:30] if name)}."
+    )
+
+
+def _choose_state(candidates: Sequence[Profile]) -> tuple[list[Profile], list[Profile]]:
+    """As many variables as leave each state enough rows, and the rest as suggestions."""
+    taken: list[Profile] = []
+    rest, n_states = [], 1
+    for each in candidates:
+        size = each.distinct if each.levels else 2
+        if not taken or n_states * size <= min(MAX_STATES_DRAFTED, len(each.codes) / ROWS_PER_STATE):
+            taken.append(each)
+            n_states *= size
+        else:
+            rest.append(each)
+    return taken, rest[:MAX_SUGGESTIONS]
+
+
+def _actions(table: Table, column: Profile | None) -> list[str]:
+    if column is None:
+        return ["# actions = [0, 1]  # no action column was found; name it under [columns] too"]
+    if not column.levels:
+        raise InputError(
+            f"{table.name}: {quoted(column.name)} needs 1 to {MAX_LEVELS} values to be the action."
+        )
+    actions = sorted(column.levels, key=lambda level: not _NO_TREATMENT.match(str(level)))
+    return [f'actions = {_toml(actions)}  # the first is "no treatment"']
+
+
+def _reward(column: Profile | None) -> list[str]:
+    if column is None:
+        return ['# column = "..."']
+    lines = [f"column = {_toml(column.name)}  # measured after the decision; more is better"]
+    if np.mean(column.codes < 0) > 0.5:
+        lines.append('# at = "episode_end"  # most rows have none: is it one outcome for each episode?')
+    return lines
+
+
+def _horizon(people: Profile, episode: Profile | None) -> int:
+    series = people.codes * (episode.distinct + 1) + episode.codes if episode else people.codes
+    return int(np.median(np.unique(series[people.codes >= 0], return_counts=True)[1]))
+
+
+def _table_format(settings: TableFormat, columns: Iterable[Profile]) -> list[str]:
+    lines = [f"{key} = {_toml(value)}" for key, value in settings if value]
+    if doubtful := [quoted(column.name) for column in columns if column.has_doubtful_marks]:
+        lines += [
+            f"# To do: numbers such as 1,234 leave the decimal mark in doubt in {', '.join(doubtful)}.",
+            '# These columns were passed over. Draft again with --decimal-mark "," or ".".',
+        ]
+    return ["", "[table]", *lines] if lines else []
+
+
+def _time_rules(clock: Sequence[Profile]) -> list[str]:
+    if len(clock) > 1 or not clock[0].is_date:
+        return []
+    return [
+        "",
+        "[time]  # the schedule is read from the timestamps; a live trial needs one of these",
+        '# max_gap = "18h"  # rows further apart are not consecutive',
+        "# per_day = 2  # or the number of decision points in a full day",
+    ]
+
+
+def _variable(table: Table, column: Profile) -> list[str]:
+    if column.levels and (column.numbers is None or column.is_whole):
+        rule = f"levels = {_toml(list(column.levels))}"
+    elif column.numbers is not None:
+        rule = "# a number, used as it is"
+    else:
+        raise InputError(
+            f"{table.name}: {quoted(column.name)} needs numbers or up to {MAX_LEVELS} values for a state."
+        )
+    missing = [f"missing = {_toml(list(column.markers))}"] if column.markers else []
+    return ["[[state]]", f"column = {_toml(column.name)}", rule, *missing, ""]
+
+
+def _trial_reading(text: str, data: Any) -> str:
+    """Read the whole table with the draft, and put anything that is left to do at its end."""
+    try:
+        remarks = read_records(Study.from_text(text, "the draft"), data).notes
+    except InputError as error:
+        remarks = (f"To do: {error}",)
+    return "".join(f"\n# {printable(remark)}\n" for remark in remarks)
+
+
+def _toml(value: Any) -> str:
+    """JSON spells text, numbers and lists as TOML does."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in text)

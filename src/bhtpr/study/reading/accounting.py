@@ -1,0 +1,125 @@
+"""Turning ordered rows into transitions, with a reason for every row that starts none."""
+
+import numpy as np
+
+from bhtpr.errors import InputError
+from bhtpr.files.cells import quoted
+from bhtpr.files.tables import Table
+from bhtpr.study.linking import contradicts, episode_outcomes, last_decisions
+from bhtpr.study.reading.layout import Layout
+from bhtpr.study.reading.records import Records
+from bhtpr.study.spec import Study
+from bhtpr.study.variables import MISSING, SENTINELS
+
+
+def account(
+    study: Study,
+    table: Table,
+    layout: Layout,
+    arrays: dict[str, np.ndarray],
+    same_series: np.ndarray,
+    linked: np.ndarray,
+    dropped: dict[str, int],
+    notes: list[str],
+) -> Records:
+    """`same_series` and `linked` relate each row but the last to the row after it."""
+    participant, state = arrays["participant"], arrays["state"]
+    size = len(state)
+    rows = size + sum(dropped.values())
+    action = arrays.get("action", np.zeros(size, np.int8))
+    flag = arrays.get("available", np.ones(size, np.int8))
+    available = flag == 1
+    same_person = participant[1:] == participant[:-1]
+
+    def padded(relation: np.ndarray) -> np.ndarray:
+        return np.append(relation, False)[:size]
+
+    starts = np.ones(size, bool)
+    for reason, passes in (
+        ("unavailable", lambda: flag != 0),
+        ("missing availability", lambda: available),
+        ("missing state", lambda: state != MISSING),
+        ("missing action", lambda: action != MISSING),
+        ("last row", lambda: padded(same_person)),
+        ("end of episode", lambda: padded(same_series)),
+        ("gap", lambda: padded(linked)),
+        ("missing next state", lambda: padded(state[1:] != MISSING)),
+    ):
+        before = np.count_nonzero(starts)
+        starts &= passes()
+        dropped[reason] = int(before - np.count_nonzero(starts))
+    next_state = np.full(size, MISSING, np.int32)
+    np.copyto(next_state[:-1], state[1:], where=starts[:-1])
+
+    if treated := np.count_nonzero((flag == 0) & (action > 0)):
+        notes.append(
+            f"{treated:,} unavailable row(s) record a treatment. They were not counted as decisions."
+        )
+    is_decision = available & (state != MISSING) & (action != MISSING)
+    outcome, ends = arrays["outcome"] if layout.reward else np.full(size, np.nan), np.zeros(size, bool)
+    episode = np.cumsum(np.append(False, ~same_series)[:size], dtype=np.int32)
+    if layout.reward:
+        notes += _unlisted_marker(outcome, layout.reward)
+    if study.known_rewards is not None:
+        outcome[is_decision] = np.array(study.known_rewards)[state[is_decision], action[is_decision]]
+    elif study.reward.at == "episode_end" and layout.reward and size:
+        totals = episode_outcomes(outcome, episode)
+        _check_outcomes(outcome, totals, arrays["row"], table, layout.reward)
+        last, outcome = last_decisions(episode, is_decision), np.where(is_decision, 0.0, np.nan)
+        outcome[last], ends[last] = totals[last], ~np.isnan(totals[last])
+    # Rows that were left out may have held all of someone's data.
+    n_participants = int(np.count_nonzero(~same_person)) + 1 if size else 0
+    if size and participant[-1] >= n_participants:
+        participant = np.cumsum(np.append(False, ~same_person), dtype=np.int32)
+    return Records(
+        participant=participant,
+        time=arrays["ticks"],
+        episode=episode,
+        features=arrays["features"],
+        state=state,
+        action=action,
+        available=available,
+        probability=arrays.get("probability"),
+        dose_probabilities=arrays.get("dose_probabilities"),
+        outcome=outcome,
+        next_state=next_state,
+        linked=padded(linked),
+        ends=ends,
+        row=arrays["row"],
+        first_row=table.first_row,
+        controls={
+            name.removeprefix("control "): values
+            for name, values in arrays.items()
+            if name.startswith("control ")
+        },
+        n_participants=n_participants,
+        n_states=study.n_states,
+        n_actions=study.n_actions,
+        source=table.name,
+        rows=rows,
+        dropped={reason: count for reason, count in dropped.items() if count},
+        notes=tuple(notes),
+    )
+
+
+def _unlisted_marker(outcome: np.ndarray, column: str) -> list[str]:
+    """A caution if the only negative outcome is a usual code for a missing value."""
+    lowest = float(np.fmin.reduce(outcome, initial=0.0))
+    if lowest not in SENTINELS or (count := np.sum(outcome == lowest)) < np.sum(outcome < 0):
+        return []
+    return [
+        f"{count:,} outcome(s) in {quoted(column)} are {lowest:.0f}, and were taken as real. If that is a "
+        "code for a missing value, add it to `missing` in the study file."
+    ]
+
+
+def _check_outcomes(
+    outcome: np.ndarray, totals: np.ndarray, row: np.ndarray, table: Table, column: str
+) -> None:
+    if len(conflicts := np.flatnonzero(contradicts(outcome, totals))):
+        first = conflicts[0]
+        raise InputError(
+            f"{table.name}, row {row[first] + table.first_row}, column {quoted(column)}: "
+            f"{quoted(outcome[first])} is not the episode's final outcome, {quoted(totals[first])}. "
+            'Give one outcome for each episode, or remove at = "episode_end" from the study file.'
+        )

@@ -1,0 +1,61 @@
+"""One batch of a table's rows as arrays of features, actions, availability and outcomes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bhtpr.files.rows import Rows
+from bhtpr.study.reading.layout import Layout
+from bhtpr.study.spec import Study
+from bhtpr.study.variables import Source, availability_of
+
+
+def label_columns(layout: Layout) -> list[str]:
+    """The columns to read as text, whatever they look like."""
+    coded = [(layout.action, layout.actions), *((each.column, each.codes) for each in layout.sources)]
+    return [layout.participant, *(column for column, codes in coded if column and codes and codes.has_text)]
+
+
+def encode(study: Study, rows: Rows, layout: Layout, controls: Sequence[str]) -> dict[str, np.ndarray]:
+    features = np.empty((len(rows), len(layout.sources)))
+    for column, source in enumerate(layout.sources):
+        features[:, column] = _feature(rows, source)
+    arrays = {"features": features, "state": study.states_of(features)}
+    if layout.action:
+        arrays["action"] = rows.translate(
+            layout.action, lambda cell: layout.actions.index_of(cell, rows.notation), np.int8
+        )
+    if layout.available:
+        arrays["available"] = rows.translate(
+            layout.available, lambda cell: availability_of(cell, layout.missing, rows.notation), np.int8
+        )
+    if layout.probability:
+        arrays["probability"] = _probability(rows, layout.probability, layout.missing)
+    if layout.dose_probabilities:
+        doses = [_probability(rows, column, layout.missing) for column in layout.dose_probabilities]
+        arrays["dose_probabilities"] = np.column_stack(doses)
+    if layout.reward:
+        outcome = arrays["outcome"] = rows.numbers(layout.reward, layout.missing_outcomes)
+        # A previous study's outcome may be in another unit than the range.
+        reward = study.reward
+        if layout.kind == "previous" and not study.policy.same_outcome_scale:
+            reward = reward.model_copy(update={"range": None})
+        outside = (outcome < reward.limits[0]) | (outcome > reward.limits[1])
+        if reward.at == "episode_end":
+            outside &= outcome != 0
+        rows.require(~outside, layout.reward, reward.out_of_range)
+    return arrays | {f"control {column}": rows.numbers(column, layout.missing) for column in controls}
+
+
+def _feature(rows: Rows, source: Source) -> np.ndarray | float:
+    if not source.column:
+        return source.constant
+    if source.codes:
+        return rows.translate(source.column, lambda cell: source.of_cell(cell, rows.notation), np.float64)
+    return source.of_numbers(rows.numbers(source.column, source.missing))
+
+
+def _probability(rows: Rows, column: str, missing: frozenset) -> np.ndarray:
+    probability = rows.numbers(column, missing)
+    rows.require(~((probability < 0) | (probability > 1)), column, "is not between 0 and 1. Correct it.")
+    return probability

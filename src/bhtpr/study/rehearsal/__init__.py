@@ -1,6 +1,0 @@
-"""Simulating a planned trial in worlds built from the previous study."""
-
-from bhtpr.study.rehearsal.results import Rehearsal
-from bhtpr.study.rehearsal.running import rehearse, rehearse_once
-
-__all__ = ["Rehearsal", "rehearse", "rehearse_once"]
