@@ -1,15 +1,18 @@
 """How much of a table was used, and how much it says about each state and action."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from bhtpr.engine.states import cuts_note, median_cuts, with_cuts
 from bhtpr.files.rows import PIECE
 from bhtpr.study.reading.records import Records
 from bhtpr.study.spec import Study
+from bhtpr.study.variables import MISSING
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,8 @@ class Coverage:
 
     @classmethod
     def of(cls, study: Study, records: Records) -> "Coverage":
-        shape = (records.n_states, records.n_actions)
+        """`records` must have this study's states."""
+        shape = (study.n_states, study.n_actions)
         n_pairs, is_decision = shape[0] * shape[1], records.is_decision
         counts, sums = np.zeros(4 * n_pairs, np.int64), np.zeros(n_pairs)
         people, missing = np.zeros(shape[0], np.int64), 0
@@ -89,6 +93,19 @@ class Coverage:
             "missing_outcomes": self.missing_outcomes,
             "notes": list(self.notes),
         }
+
+
+def list_states(study: Study, tables: Sequence[Records]) -> tuple[Study, list[Records], list[str]]:
+    """The study with its numbers cut in two, the tables with those states, and a note if any was cut."""
+    if not any(variable.is_number for variable in study.state):
+        return study, list(tables), []
+    cuts = median_cuts(study, np.concatenate([records.features for records in tables]))
+    listed, restated = with_cuts(study, cuts), []
+    for records in tables:
+        state = listed.states_of(records.features)
+        following = np.where(records.next_state == MISSING, MISSING, np.roll(state, -1))
+        restated.append(replace(records, state=state, next_state=following, n_states=listed.n_states))
+    return listed, restated, cuts_note(study, cuts)
 
 
 def _participants_by_state(participant: np.ndarray, state: np.ndarray, n_states: int) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""How far two studies differ in one state, with participants, not rows, as the independent units.
+"""How far two studies' transitions from one state differ, with participants as the independent units.
 
-For one action, participant i has n_i observations with totals y_i: counts of next states, or the sum of
-outcomes. A study's estimate is Σ y_i / Σ n_i, and its variance comes from the residuals y_i - n_i · estimate.
+For one action, participant i has n_i transitions, and counts y_i of each next state. A study's estimate is
+Σ y_i / Σ n_i, and its variance comes from the residuals y_i - n_i · estimate.
 """
 
 from collections.abc import Sequence
@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bhtpr.analysis.means import FEWEST_PARTICIPANTS, Means
+from bhtpr.analysis.verdicts import CONFIDENCE
+
 FIRST_PERMUTATIONS, PERMUTATIONS = 200, 2000
-CONFIDENCE = 0.95  # one-sided, as in two one-sided tests of equivalence
 TOTAL_CONFIDENCE = 0.985
-FEWEST_PARTICIPANTS = 3
 # No variance is taken to be less than this intraclass correlation implies: a few people may agree by luck.
 LEAST_CORRELATION = 0.02
 
@@ -43,7 +44,7 @@ class Gap(NamedTuple):
     bound: np.ndarray
 
 
-def permutation_p_value(samples: Sequence[Sample], are_counts: bool) -> float:
+def permutation_p_value(samples: Sequence[Sample]) -> float:
     """The chance of as large a difference, in any action, if participants were dealt to studies at random.
 
     The statistic is studentised, so that it holds when one study is longer or treats more often.
@@ -51,7 +52,7 @@ def permutation_p_value(samples: Sequence[Sample], are_counts: bool) -> float:
     samples = [sample for sample in samples if sample.in_both]
     if not samples:
         return 1.0
-    residuals = [_pooled_residuals(sample, are_counts) for sample in samples]
+    residuals = [_pooled_residuals(sample) for sample in samples]
     for count in (FIRST_PERMUTATIONS, PERMUTATIONS):
         deals = _deals(samples[0].n_previous, len(samples[0].sizes), count)
         scores = np.max([_scores(deals, *pair) for pair in zip(samples, residuals, strict=True)], axis=0)
@@ -62,18 +63,12 @@ def permutation_p_value(samples: Sequence[Sample], are_counts: bool) -> float:
 
 
 def probability_gap(sample: Sample) -> Gap:
-    def least_variance(estimate: np.ndarray, size: float) -> np.ndarray:
-        adjusted = (estimate * size + 2) / (size + 4)  # Agresti and Coull: a count of 0 is not a certainty
-        return adjusted * (1 - adjusted) / (size + 4)
-
-    sides = [_estimate(sample, side) for side in sample.sides]
-    return _gap(sides, [least_variance(side.mean, side.effective_size) for side in sides])
-
-
-def outcome_gap(sample: Sample) -> Gap:
-    """For outcomes in standard deviations. Equal values in a small sample do not prove a small variance."""
-    sides = [_estimate(sample, side) for side in sample.sides]
-    return _gap(sides, [np.array([3 / (side.effective_size + 3) / side.effective_size]) for side in sides])
+    sides = [_shares(sample, side) for side in sample.sides]
+    previous, new = (side.mean for side in sides)
+    if min(side.participants for side in sides) < FEWEST_PARTICIPANTS:
+        return Gap(previous, new, np.full(len(new), np.inf))
+    before, after = map(_as_means, sides)
+    return Gap(previous, new, after.minus(before).bounds(CONFIDENCE))
 
 
 def total_variation_bound(sample: Sample) -> float:
@@ -84,7 +79,7 @@ def total_variation_bound(sample: Sample) -> float:
     """
     if sample.totals.shape[1] == 1:
         return 0.0
-    sides = [_estimate(sample, side) for side in sample.sides]
+    sides = [_shares(sample, side) for side in sample.sides]
     scale = np.sqrt((sides[0].mean + sides[1].mean) / 2)
     distance = np.sum(((sides[0].mean - sides[1].mean) / scale) ** 2)
     influence = np.concatenate([side.influence for side in sides]) / scale
@@ -104,7 +99,7 @@ def total_variation_bound(sample: Sample) -> float:
     return float(min(1, np.sqrt(unit * max(shift, special.ndtri(TOTAL_CONFIDENCE) ** 2)) / 2))
 
 
-class _Estimate(NamedTuple):
+class _Shares(NamedTuple):
     mean: np.ndarray
     influence: np.ndarray  # each participant's; the variance is the sum of their squares
     size: float
@@ -112,7 +107,7 @@ class _Estimate(NamedTuple):
     participants: float  # fewer than their number when a few of them hold most of the data
 
 
-def _estimate(sample: Sample, side: slice) -> _Estimate:
+def _shares(sample: Sample, side: slice) -> _Shares:
     sizes, totals = sample.sizes[side], sample.totals[side]
     size, squares = sizes.sum(), sizes @ sizes
     mean = totals.sum(axis=0) / size
@@ -120,29 +115,21 @@ def _estimate(sample: Sample, side: slice) -> _Estimate:
     shrinkage = np.sqrt(np.maximum(1 - sizes / size, 1e-12))
     influence = (totals - np.outer(sizes, mean)) / (size * shrinkage)[:, None]
     design_effect = 1 + LEAST_CORRELATION * (squares / size - 1)
-    return _Estimate(mean, influence, size, size / design_effect, size**2 / squares)
+    return _Shares(mean, influence, size, size / design_effect, size**2 / squares)
 
 
-def _gap(sides: Sequence[_Estimate], least: Sequence[np.ndarray]) -> Gap:
-    previous, new = (side.mean for side in sides)
-    if min(side.participants for side in sides) < FEWEST_PARTICIPANTS:
-        return Gap(previous, new, np.full(len(new), np.inf))
-    parts = [np.maximum((side.influence**2).sum(axis=0), low) for side, low in zip(sides, least, strict=True)]
-    variance = parts[0] + parts[1]
-    freedom = variance**2 / sum(
-        part**2 / (side.participants - 1) for part, side in zip(parts, sides, strict=True)
-    )
-    return Gap(
-        previous, new, np.abs(new - previous) + special.stdtrit(freedom, CONFIDENCE) * np.sqrt(variance)
-    )
+def _as_means(side: _Shares) -> Means:
+    size = side.effective_size
+    adjusted = (side.mean * size + 2) / (size + 4)  # Agresti and Coull: a count of 0 is not a certainty
+    variance = np.maximum((side.influence**2).sum(axis=0), adjusted * (1 - adjusted) / (size + 4))
+    return Means(side.mean, np.sqrt(variance), np.full(len(variance), side.participants - 1))
 
 
-def _pooled_residuals(sample: Sample, are_counts: bool) -> np.ndarray:
+def _pooled_residuals(sample: Sample) -> np.ndarray:
     pooled = sample.totals.sum(axis=0) / sample.sizes.sum()
     residuals = sample.totals - np.outer(sample.sizes, pooled)
     residuals[np.abs(residuals) < 1e-9 * sample.sizes[:, None]] = 0  # rounding error is no difference
-    if are_counts:
-        residuals /= np.sqrt(pooled)
+    residuals /= np.sqrt(pooled)
     # Only inner products matter, so there need be no more columns than participants.
     if residuals.shape[1] > len(residuals):
         return np.asarray(np.linalg.qr(residuals.T, mode="r")).T

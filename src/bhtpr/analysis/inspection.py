@@ -1,18 +1,18 @@
-"""`inspect`: what was read from a table, and what it says about the best action in each state."""
+"""`inspect`: what was read from a table, the treatment effect, and the best action in each state."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from bhtpr.analysis.coverage import Coverage
+from bhtpr.analysis.coverage import Coverage, list_states
 from bhtpr.study.reading import read_records
 from bhtpr.study.spec import Study
 
 if TYPE_CHECKING:
-    from bhtpr.study.policy import ImpliedPolicy
+    from bhtpr.analysis.effects import EffectCurve
+    from bhtpr.analysis.learning import ImpliedPolicy
+    from bhtpr.analysis.means import Estimate, Means
 
 # Clear is where a gain's 95% range leaves out zero.
 CLEAR, LEANING = 0.975, 0.8
@@ -20,19 +20,31 @@ CLEAR, LEANING = 0.975, 0.8
 
 @dataclass(frozen=True)
 class Inspection(Coverage):
-    study: Study
-    policy: "ImpliedPolicy | None"  # None if not asked for, or without two actions and a reward
+    """What follows `study` is None or empty if it was not asked for, or the table says nothing of it."""
+
+    study: Study  # with its numbers cut, to list states
+    policy: "ImpliedPolicy | None" = None
+    # How many new decisions the table is worth as a previous study.
+    effective_sample_size: float | None = None
+    # These are in the outcome's unit.
+    outcome_sd: float | None = None
+    average_effects: "Means | None" = None  # (1, doses)
+    state_effects: "Means | None" = None  # (states, doses)
+    curves: tuple["EffectCurve", ...] = ()
+
+    def effect(self, state: int | None = None, action: int = 1) -> "Estimate | None":
+        """Of a dose on the outcome, against no treatment: on average, or in one state."""
+        means = self.average_effects if state is None else self.state_effects
+        return means.at(state or 0, action - 1) if means and action else None
 
     def best_action(self, state: int) -> int | None:
-        """None unless two actions were tried in this state."""
-        if self.policy is None or np.count_nonzero(self.decision_counts[state]) < 2:
-            return None
-        return int(self.policy.best[state])
+        """None unless two actions were compared in this state."""
+        return None if self.policy is None or self.policy.best[state] < 0 else int(self.policy.best[state])
 
     def certainty(self, state: int) -> float | None:
         """The probability that the best action is truly the best."""
-        best = self.best_action(state)
-        return None if best is None or self.policy is None else float(self.policy.certainty[state, best])
+        known = self.best_action(state) is not None
+        return float(self.policy.certainty[state]) if self.policy and known else None
 
     def sureness(self, state: int) -> str:
         certainty = self.certainty(state)
@@ -42,13 +54,23 @@ class Inspection(Coverage):
 
     def to_dict(self) -> dict[str, Any]:
         """What `bhtpr inspect --json` prints."""
-        states = [self._describe(state) for state in range(self.study.n_states)]
-        return {
-            "study": self.study.name,
-            **super().to_dict(),
-            "actions": list(self.study.action_names),
-            "states": states,
-        }
+        described = {"study": self.study.name, **super().to_dict(), "actions": list(self.study.action_names)}
+        if self.policy:
+            described["effective_sample_size"] = self.effective_sample_size
+        if self.average_effects:
+            described["outcome_sd"], described["effects"] = self.outcome_sd, _by_dose(self.average_effects, 0)
+            described["numbers"] = [
+                {
+                    "name": name,
+                    "slopes": _by_dose(slopes),
+                    "ranges": [
+                        {"median": median, "effects": _by_dose(effects, index)}
+                        for index, median in enumerate(medians.tolist())
+                    ],
+                }
+                for name, medians, effects, slopes in self.curves
+            ]
+        return described | {"states": [self._describe(state) for state in range(self.study.n_states)]}
 
     def _describe(self, state: int) -> dict[str, Any]:
         described = {
@@ -61,6 +83,8 @@ class Inspection(Coverage):
                 None if math.isnan(mean) else mean for mean in self.mean_outcomes[state].tolist()
             ],
         }
+        if self.state_effects:
+            described["effects"] = _by_dose(self.state_effects, state)
         if self.policy:
             described["best_action"], described["certainty"] = self.best_action(state), self.certainty(state)
             described["probabilities"] = self.policy.probabilities[state].tolist()
@@ -76,12 +100,37 @@ def inspect(
     """
     study = Study.of(study)
     records = read_records(study, data, previous=previous)
-    coverage, implied = Coverage.of(study, records), None
-    if policy and study.n_actions > 1 and coverage.outcome_counts.any():
-        from bhtpr.study.observations import Observations
-        from bhtpr.study.policy import implied_policy
+    listed, (restated,), notes = list_states(study, [records])
+    found = Inspection(**vars(Coverage.of(listed, restated)), study=listed)
+    if not policy:
+        return replace(found, notes=(*found.notes, *notes))
 
-        observations = Observations.from_records(study, records)
-        del records
-        implied = implied_policy(study, observations)
-    return Inspection(**vars(coverage), study=study, policy=implied)
+    from bhtpr.analysis.effects import EffectScores
+    from bhtpr.analysis.learning import FittedLearner, effective_sample_size
+    from bhtpr.engine.tables import FinishedStudy
+
+    finished = FinishedStudy.of(study, records)
+    found, log = replace(found, notes=(*finished.notes, *notes)), finished.log
+    if study.n_actions < 2 or not found.outcome_counts.any():
+        return found
+    fitted = FittedLearner(study, log)
+    implied = fitted.implied_policy(listed, restated.state)
+    found = replace(found, policy=implied, effective_sample_size=effective_sample_size(study, log))
+    if not study.reward.column or not (unit := fitted.scale.unit):
+        return found
+    scores = EffectScores(fitted)
+    return replace(
+        found,
+        outcome_sd=unit,
+        average_effects=scores.average().rescaled(unit),
+        state_effects=scores.by_state(restated.state, listed.n_states).rescaled(unit),
+        curves=tuple(
+            each._replace(effects=each.effects.rescaled(unit), slopes=each.slopes.rescaled(unit))
+            for each in scores.curves()
+        ),
+    )
+
+
+def _by_dose(means: "Means", *index: int) -> list[dict[str, Any] | None]:
+    estimates = (means.at(*index, dose) for dose in range(means.mean.shape[-1]))
+    return [each and {"action": action, **asdict(each)} for action, each in enumerate(estimates, start=1)]

@@ -1,0 +1,112 @@
+"""A dose's effect on the outcome, in any group of decisions, from the learner's regression.
+
+The learner draws its fitted effect τ̂ towards zero, and shares it among states. Its residual r undoes both:
+
+    score = τ̂ + r (1{dose} / π_dose - 1{no treatment} / π_0)
+
+has the true effect as its mean, right fit or wrong (augmented inverse probability weighting: Robins,
+Rotnitzky and Zhao 1994). An estimate is a mean of scores. Everything is in the outcome's standard deviations.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bhtpr.analysis.learning import FittedLearner
+from bhtpr.analysis.means import Groups, Means
+from bhtpr.engine.log import Log
+from bhtpr.engine.model.basis import TRIMMED
+from bhtpr.engine.model.scale import FENCE, OutcomeScale
+from bhtpr.engine.model.transitions import MAX_WEIGHT
+from bhtpr.engine.propensities import grouped
+
+# A row counts in proportion to its information, once that is under this share of an even draw's.
+LEAST_OVERLAP = 0.3
+FEWEST_WITH_EACH_ACTION = 5
+RANGES = 6
+
+
+class EffectCurve(NamedTuple):
+    """The effect against one number."""
+
+    name: str
+    medians: np.ndarray  # of the number, in each of its ranges
+    effects: Means  # (ranges, doses)
+    slopes: Means  # (doses,): the change in the effect for each unit of the number
+
+
+class EffectScores:
+    """Of every comparison that has an outcome."""
+
+    def __init__(self, fitted: FittedLearner) -> None:
+        log, self._study, self._scale = fitted.log, fitted.study, fitted.scale
+        self._log, self._rows = log, np.flatnonzero(log.is_comparison & ~np.isnan(log.outcome))
+        self._participant, self._action = log.participant[self._rows], log.action[self._rows]
+        self._scores, residuals = fitted.effects_and_residuals(self._rows)
+        residuals /= log.propensity[self._rows]
+        doses = np.arange(1, self._study.n_actions)
+        self._scores += residuals[:, None] * (
+            (self._action[:, None] == doses) - 1.0 * (self._action == 0)[:, None]
+        )
+        untreated, treated = np.hsplit(log.probabilities[self._rows], [1])
+        overlap = 2 * self._study.n_actions * untreated * treated / (untreated + treated + 1e-300)
+        self._weights = np.minimum(overlap / LEAST_OVERLAP, 1)
+
+    def average(self) -> Means:
+        """(1, doses)"""
+        return self._means(np.zeros(len(self._rows), np.int64), 1, self._scores)
+
+    def by_state(self, state: np.ndarray, n_states: int) -> Means:
+        """(states, doses), given every row's state."""
+        return self._means(state[self._rows], n_states, self._scores)
+
+    def curves(self) -> list[EffectCurve]:
+        found = []
+        for column, variable in enumerate(self._study.state):
+            values = self._log.features[self._rows, column]
+            if variable.is_number and (known := ~np.isnan(values)).any():
+                values = values.clip(*np.quantile(values[known], [TRIMMED, 1 - TRIMMED]))
+                if np.ptp(values[known]):
+                    found.append(self._curve(variable.title, values, known))
+        return found
+
+    def _curve(self, name: str, values: np.ndarray, known: np.ndarray) -> EffectCurve:
+        # Rows where a derived number is not yet known make one more group, which is left out.
+        ranges = np.where(known, grouped(values, RANGES), RANGES)
+        seen = np.flatnonzero(np.bincount(ranges, minlength=RANGES)[:RANGES])
+        effects = Means(*(each[seen] for each in self._means(ranges, RANGES + 1, self._scores)))
+        spread = float(np.abs(values[known]).max()) * float(
+            (values[known] / np.abs(values[known]).max()).std()
+        )
+        weights = self._weights * known[:, None]
+        weights /= np.maximum(weights.sum(axis=0), 1e-300)
+        units = np.nan_to_num(values / spread)[:, None]
+        units = units - (weights * units).sum(axis=0)
+        products = units * (self._scores - (weights * self._scores).sum(axis=0))
+        slopes = self._means(~known * 1, 2, products / np.maximum((weights * units**2).sum(axis=0), 1e-12))
+        medians = np.array([np.median(values[ranges == each]) for each in seen])
+        return EffectCurve(name, medians, effects, Means(*(each[0] for each in slopes)).rescaled(1 / spread))
+
+    def _means(self, group: np.ndarray, size: int, values: np.ndarray) -> Means:
+        groups, columns = Groups(group, size, self._participant), []
+        for dose, weights in enumerate(self._weights.T, start=1):
+            counts = np.array([groups.counts((self._action == each) & (weights > 0)) for each in (0, dose)])
+            means = groups.means(values[:, dose - 1], weights, _least_error(self._scale, counts))
+            columns.append(means._replace(mean=np.where(counts.all(axis=0), means.mean, np.nan)))
+        return Means.stacked(columns)
+
+
+def baselines(log: Log, scale: OutcomeScale, state: np.ndarray, n_states: int) -> Means:
+    """Each state's mean outcome without treatment, whoever was treated more often."""
+    rows = np.flatnonzero(log.is_decision & (log.action == 0) & ~np.isnan(log.outcome))
+    groups, weights = Groups(state[rows], n_states, log.participant[rows]), log.propensity[rows]
+    least = _least_error(scale, groups.counts(np.ones(len(rows), bool))[None])
+    return groups.means(scale.standardized(log.outcome[rows]), 1 / np.maximum(weights, 1 / MAX_WEIGHT), least)
+
+
+def _least_error(scale: OutcomeScale, counts: np.ndarray) -> np.ndarray:
+    """Equal outcomes in a small sample prove little: allow for one more extreme one with each action."""
+    extreme = scale.reach / FENCE / scale.unit if scale.unit else 1.0
+    return extreme * np.sqrt(
+        (1 / np.where(counts >= FEWEST_WITH_EACH_ACTION, counts, np.nan) ** 2).sum(axis=0)
+    )

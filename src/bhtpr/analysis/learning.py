@@ -1,0 +1,147 @@
+"""What the trial's learner makes of finished studies: its fit, its best actions and its trust."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import ndtr
+
+from bhtpr.engine.engine import limits_of
+from bhtpr.engine.log import ROWS_AT_ONCE, Log
+from bhtpr.engine.model import transitions
+from bhtpr.engine.model.regression import NOISE, OWN_LEVEL
+from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.policies.mixture import MixturePolicy
+from bhtpr.engine.policies.no_transfer import NoTransferPolicy
+from bhtpr.engine.policy import Parameters
+from bhtpr.kernels.cohort import deciding, effects
+from bhtpr.study.spec import Study
+
+# A listed state's numbers are averaged over a sample of about this many decisions in all.
+DECISIONS_SAMPLED = 4096
+
+
+class ImpliedPolicy(NamedTuple):
+    """For each listed state. All but the first two are (states, actions)."""
+
+    best: np.ndarray  # -1 unless two actions were compared there
+    certainty: np.ndarray  # that it is the best for the average participant
+    advantage: np.ndarray  # over no treatment, now and later and less the cost, in the outcome's unit
+    advantage_sd: np.ndarray
+    probabilities: np.ndarray  # what a trial that had collected these data would give a newcomer
+
+
+class FittedLearner:
+    """The learner after one study's log, with nothing borrowed."""
+
+    def __init__(self, study: Study, log: Log) -> None:
+        self.study, self.log = study, log
+        self._policy = NoTransferPolicy(study, ())
+        self._state = self._policy.update(self._policy.start(), log)
+        self._design = self._state.memory.sums.design
+        self.scale: OutcomeScale = self._state.memory.sums.scale
+
+    def effects_and_residuals(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each dose's fitted effect on these rows' outcomes, and what the fit leaves, both standardized."""
+        design, parameters = self._design, self._state.parameters
+        mean = parameters["mean"]
+        by_dose = mean[-design.n_doses * design.basis.size :].reshape(design.n_doses, -1)
+        fitted, residuals = np.empty((len(rows), design.n_doses)), np.empty(len(rows))
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            part = slice(start, start + ROWS_AT_ONCE)
+            log = self.log[rows[part]]
+            # The whole effect is wanted, so nothing that follows a dose may explain its outcome.
+            log = replace(log, linked=np.zeros(len(log), bool), ends=np.zeros(len(log), bool))
+            fitted[part] = design.basis.terms(log.features) @ by_dose.T
+            residuals[part] = design.rows(log, self.scale) @ np.append(-mean, 1.0)
+        residuals -= residuals.sum() / max(len(rows), 1)
+        if self.study.reward.is_immediate:
+            # Each participant's own level, from their other rows, so that it hides none of this row's noise.
+            who, variances = self.log.participant[rows], parameters["variances"]
+            others = np.bincount(who)[who] - 1 + variances[NOISE] / variances[OWN_LEVEL]
+            residuals -= (np.bincount(who, residuals)[who] - residuals) / others
+        return fitted, residuals
+
+    def implied_policy(self, listed: Study, state: np.ndarray) -> ImpliedPolicy:
+        """`state` is each row's among those of `listed`, the study with its numbers cut."""
+        study, log, parameters = self.study, self.log, self._state.parameters
+        features, averages = self._situations(listed, state)
+        own_states, newcomers = study.states_of(features), np.full(len(features), 2**31 - 1, np.int32)
+        preferences = self._policy.preferences(self._state, features, own_states, newcomers)
+        probabilities = averages @ deciding.bounded(preferences, limits_of(study))
+
+        # With no terms of a participant's own, the advantages are those of the average participant.
+        mean, covariance, delayed, own, *_ = self._state.memory.posterior
+        nobody = own[:0], np.zeros((1, 0)), np.zeros((1, 0, 0)), np.zeros((1, 0, len(mean)))
+        terms = averages @ self._design.basis.terms(features)
+        means, covariances = effects.advantages(
+            terms, newcomers[: len(terms)], mean, covariance, delayed, *nobody
+        )
+        states, actions, within = np.arange(len(terms)), np.arange(study.n_actions), own_states[: len(terms)]
+        means += parameters["state_means"][within]
+        covariances[:, actions, actions] += parameters["state_variances"][within]
+
+        def spread_against(action: np.ndarray) -> np.ndarray:
+            variances = covariances[:, actions, actions] - 2 * covariances[states, action]
+            return np.sqrt(np.maximum(variances + covariances[states, action, action][:, None], 0))
+
+        compared = np.zeros(means.shape, bool)
+        compared[state[log.is_comparison], log.action[log.is_comparison]] = True
+        best = np.where(compared, means, -np.inf).argmax(axis=1)
+        # With several doses this product is a little below the chance of beating them all.
+        chances = ndtr((means[states, best][:, None] - means) / np.maximum(spread_against(best), 1e-12))
+        unit = self.scale.unit or float(parameters["unit"])
+        return ImpliedPolicy(
+            best=np.where(compared.sum(axis=1) > 1, best, -1),
+            certainty=chances.prod(axis=1, where=actions != best[:, None]),
+            advantage=unit * (means - means[:, :1]),
+            advantage_sd=unit * spread_against(np.zeros_like(best)),
+            probabilities=probabilities,
+        )
+
+    def _situations(self, listed: Study, state: np.ndarray) -> tuple[np.ndarray, csr_array]:
+        """Features, starting with one row for each state, and the matrix that averages them by state."""
+        states, rows = np.arange(listed.n_states), np.flatnonzero(self.log.is_decision)
+        if not any(variable.is_number for variable in self.study.state):
+            rows = rows[:0]
+        elif len(rows) > DECISIONS_SAMPLED:
+            rows = np.random.default_rng(0).choice(rows, DECISIONS_SAMPLED, replace=False)
+        features = np.concatenate([listed_features(listed), self.log.features[rows]])
+        counts = np.bincount(state[rows], minlength=len(states))
+        weights = np.append(counts == 0, 1 / counts[state[rows]])
+        places = np.append(states, state[rows]), np.arange(len(features))
+        return features, csr_array((weights, places), shape=(len(states), len(features)))
+
+
+def listed_features(listed: Study) -> np.ndarray:
+    """Features that fall in each state, and lack nothing that a context must hold."""
+    features = listed.features_in(np.arange(listed.n_states))
+    sent = [variable.column is not None for variable in listed.state]
+    return np.where(sent, np.nan_to_num(features), features)
+
+
+def effective_sample_size(study: Study, log: Log) -> float:
+    """How many new decisions this study is worth to a trial that starts from it."""
+    return float(_after_borrowing(study, [log], log[:0])["effective_sizes"][0])
+
+
+def trust(study: Study, listed: Study, previous: Log, new: Log) -> np.ndarray:
+    """For each listed state, the weight on `previous` of a trial that had collected `new`."""
+    if study.n_actions > 1:
+        weights = _after_borrowing(study, [previous], new)["trust"]
+    else:
+        # No trial runs without actions, so only the learner's rule for transitions applies.
+        empty, scale = transitions.Counts.empty(study), OutcomeScale()
+        counts = (empty.plus(study, scale, log, np.ones(len(log)), weighted=False) for log in (previous, new))
+        weights = transitions.chance_of_same(
+            study, *(transitions.Transitions(each.cells, each.effective()) for each in counts)
+        )
+    return weights.clip(0, 1)[study.states_of(listed_features(listed))]
+
+
+def _after_borrowing(study: Study, previous: Sequence[Log], new: Log) -> Parameters:
+    tables_only = study.model_copy(update={"previous": study.previous.model_copy(update={"published": ()})})
+    policy = MixturePolicy(tables_only, previous)
+    return policy.update(policy.start(), new).parameters

@@ -1,0 +1,96 @@
+"""Weighted means of groups of rows, with participants, not rows, as the independent units.
+
+In a group, participant i has weights that add up to n_i and weighted values that add up to y_i. The mean is
+Σ y_i / Σ n_i, and its variance comes from the residuals y_i - n_i · mean.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+FEWEST_PARTICIPANTS = 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """With its 95% interval, unless the data are too few to give one."""
+
+    estimate: float
+    standard_error: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def sign(self) -> int:
+        """1 or -1 if the interval leaves out zero, and else 0."""
+        return int((self.low or 0) > 0) - int((self.high or 0) < 0)
+
+
+class Means(NamedTuple):
+    """Arrays of one shape."""
+
+    mean: np.ndarray  # NaN where there are no data
+    error: np.ndarray  # the standard error; NaN where there are too few
+    freedom: np.ndarray
+
+    @classmethod
+    def stacked(cls, columns: list["Means"]) -> "Means":
+        return cls(*(np.stack(parts, axis=-1) for parts in zip(*columns, strict=True)))
+
+    def rescaled(self, unit: float, centre: float = 0.0) -> "Means":
+        return Means(centre + unit * self.mean, unit * self.error, self.freedom)
+
+    def minus(self, other: "Means") -> "Means":
+        """For independent samples, with Welch's degrees of freedom."""
+        error = np.hypot(self.error, other.error)
+        shares = (self.error / error) ** 4 / self.freedom + (other.error / error) ** 4 / other.freedom
+        return Means(self.mean - other.mean, error, 1 / shares)
+
+    def p_values(self) -> np.ndarray:
+        return 2 * stdtr(self.freedom, -np.abs(self.mean) / self.error)
+
+    def bounds(self, confidence: float) -> np.ndarray:
+        """On each mean's size, as in two one-sided tests of equivalence."""
+        return np.abs(self.mean) + stdtrit(self.freedom, confidence) * self.error
+
+    def at(self, *index: Any) -> Estimate | None:
+        mean, error, freedom = (float(each[index]) for each in self)
+        if np.isnan(error):
+            return None if np.isnan(mean) else Estimate(mean)
+        reach = float(stdtrit(freedom, 0.975)) * error
+        return Estimate(mean, error, mean - reach, mean + reach)
+
+
+class Groups:
+    """Rows by group and participant."""
+
+    def __init__(self, group: np.ndarray, size: int, participant: np.ndarray) -> None:
+        self.size, self._group = size, group
+        self._cell = participant.astype(np.int64) * size + group
+        if (count := int(self._cell.max(initial=-1)) + 1) <= 2 * len(group):
+            self._cell_group = np.arange(count) % size
+        else:
+            cells, self._cell = np.unique(self._cell, return_inverse=True)
+            self._cell_group = cells % size
+
+    def counts(self, chosen: np.ndarray) -> np.ndarray:
+        return np.bincount(self._group[chosen], minlength=self.size)
+
+    def means(self, values: np.ndarray, weights: np.ndarray, least_error: np.ndarray) -> Means:
+        sizes, totals = (np.bincount(self._cell, each) for each in (weights, weights * values))
+        group, size = self._cell_group, self._added(sizes)
+        size[size == 0] = np.nan
+        mean = self._added(totals) / size
+        # Bell and McCaffrey's correction: a participant pulls the mean towards their own data.
+        shares = sizes / size[group]
+        influences = (totals - sizes * mean[group]) / size[group] / np.sqrt(np.maximum(1 - shares, 1e-12))
+        # Participants count for fewer than their number when a few of them hold most of the data.
+        participants = 1 / np.where(size > 0, self._added(shares**2), np.nan)
+        enough = participants > FEWEST_PARTICIPANTS - 0.5
+        error = np.maximum(np.sqrt(self._added(influences**2)), least_error)
+        return Means(mean, np.where(enough, error, np.nan), np.where(enough, participants - 1, np.nan))
+
+    def _added(self, by_cell: np.ndarray) -> np.ndarray:
+        return np.bincount(self._cell_group, by_cell, self.size).astype(np.float64)
