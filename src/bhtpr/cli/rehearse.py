@@ -27,7 +27,13 @@ def example(folder: Annotated[Path, typer.Argument(help="Where to write it.")]) 
 @app.command()
 def rehearse(
     study: StudyFile,
-    previous: Annotated[Path, typer.Argument(help="The previous study's table.")],
+    previous: Annotated[
+        Path | None, typer.Argument(help="The previous study's table, on which participants are modelled.")
+    ] = None,
+    more_previous: Annotated[
+        list[Path] | None,
+        typer.Option("--previous", help="Another previous study's table, for the learners. May be repeated."),
+    ] = None,
     participants: Annotated[int, typer.Option(help="How many the trial will enrol.")] = 100,
     decisions: Annotated[
         int | None, typer.Option(help="Decision points for each.", show_default="the study's horizon")
@@ -50,26 +56,31 @@ def rehearse(
         float | None,
         typer.Option(help="The share of decision points that allow treatment.", show_default="as before"),
     ] = None,
+    all_updates: Annotated[
+        bool, typer.Option("--all-updates", help="Make every update that falls due, which is slower.")
+    ] = False,
     seed: Annotated[int, typer.Option(help="The same seed gives the same result.")] = 0,
-    workers: Annotated[int | None, typer.Option(help="Threads.", show_default="one for each core")] = None,
+    workers: Annotated[int | None, typer.Option(help="Processes.", show_default="one for each core")] = None,
     out: Annotated[
         Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/rehearsal.html")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Simulate the planned trial in worlds built from the previous study, and compare five methods."""
+    """Simulate the planned trial in worlds built from the previous study, and compare the methods."""
     from bhtpr.rehearsal import rehearse as run_rehearsal
 
-    page = report_path(out, "rehearsal.html", as_json, [study, previous])
+    tables = [path for path in (previous, *(more_previous or ())) if path]
+    page = report_path(out, "rehearsal.html", as_json, [study, *tables])
     rehearsal = run_rehearsal(
         study,
-        previous,
+        tables,
         participants=participants,
         decisions=decisions,
         runs=runs,
         sizes=None if sizes is None else _whole_numbers(sizes),
         enrolment=enrolment,
         availability=availability,
+        all_updates=all_updates,
         seed=seed,
         workers=workers,
     )
@@ -92,34 +103,35 @@ def _whole_numbers(text: str) -> list[int]:
 
 
 def _print_summary(rehearsal: "Rehearsal") -> None:
-    from bhtpr.report.rehearsal_words import CASE_NAMES, METHOD_NAMES, Words
+    from bhtpr.report.rehearsal_words import CASE_NAMES, Words, method_name
 
     words, plan = Words(rehearsal), rehearsal.plan
     size = f"{plan.participants:,} participants with {plan.decisions:,} decision points each"
     print_lines([f"{rehearsal.runs:,} simulated trials of {size}."])
-    print_lines([f"The outcome is {words.outcome_name}. Brackets hold 95% intervals."])
+    print_lines([f"The outcome is {words.outcome_name}. Brackets hold 95% intervals.", *words.cost_note()])
     for case, result in rehearsal.cases.items():
         print_lines(["", f"{CASE_NAMES[case]}. {words.finding(case)}"])
         rows = [
             (
-                METHOD_NAMES[method],
+                method_name(method),
                 words.amount(row.outcome.mean),
+                *[words.amount(row.cost.mean)] * words.has_cost,
                 "" if method == "fixed" else words.outcome(row.against_fixed, "+"),
                 words.count(row.prompts),
             )
             for method, row in result.methods.items()
         ]
-        print_table(["Method", "Outcome", "Gain over fixed", "Prompts"], rows)
+        print_table(["Method", "Outcome", *["Cost"] * words.has_cost, "Gain over fixed", "Prompts"], rows)
     if rehearsal.power:
         print_lines(["", words.analysis_finding()])
         rows = [
             (
                 f"{row.participants:,}",
-                METHOD_NAMES[row.method],
+                method_name(row.method),
                 words.share(row.power),
                 words.share(row.false_positives),
             )
             for row in rehearsal.power
         ]
         print_table(["Participants", "Method", "Power", "False positives"], rows)
-    print_lines(words.cautions())
+    print_lines([*words.assumptions(), *words.cautions()])

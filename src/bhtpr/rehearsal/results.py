@@ -8,9 +8,11 @@ import numpy as np
 import polars as pl
 from scipy.special import betaincinv
 
+from bhtpr.errors import InputError
 from bhtpr.experiments.intervals import Interval, mean_interval
-from bhtpr.rehearsal.stage import CASES, Plan
-from bhtpr.study.policy import METHODS
+from bhtpr.rehearsal.design import TrialDesign
+from bhtpr.rehearsal.trials import TrialResult
+from bhtpr.rehearsal.world.population import CASES
 from bhtpr.study.spec import Study
 
 TRIAL_COLUMNS = {
@@ -18,13 +20,15 @@ TRIAL_COLUMNS = {
     "participants": pl.Int64,
     "case": pl.String,
     "method": pl.String,
-} | dict.fromkeys(("outcome", "prompts", "trust", "estimate", "standard_error", "p_value"), pl.Float64)
+} | dict.fromkeys(TrialResult._fields, pl.Float64)
 SIGNIFICANCE = 0.05
 RELIABLY = 0.95
 FORMAT_VERSION = 1
 
 
-class Previous(NamedTuple):
+class PilotSummary(NamedTuple):
+    """The previous study on which participants were modelled."""
+
     participants: int
     decisions: int
     states_seen: int
@@ -32,11 +36,15 @@ class Previous(NamedTuple):
     outcome_sd: float
     correlation: float
     missing_rate: float
-    notes: list[str]  # from reading its table
+    notes: list[str]  # from reading the tables
+    name: str
+    others: list[str]  # the other tables and published estimates, which the learners got too
+    cuts: dict[str, float]  # where the worlds cut each number in two
+    published_actions: list[str]  # the untried actions whose effect is a published one
 
 
 class Difference(NamedTuple):
-    """One method's outcome minus another's, on the same participants in the same worlds."""
+    """One method's outcome minus another's, each less its cost, on the same people in the same worlds."""
 
     mean: float
     low: float  # with `high`, the 95% interval of the mean, which more runs would narrow
@@ -53,6 +61,7 @@ class Performance(NamedTuple):
     trust: float
     against_fixed: Difference
     against_no_transfer: Difference
+    cost: Interval  # of its doses, in the outcome's unit
 
 
 class CaseResult(NamedTuple):
@@ -78,8 +87,8 @@ class Rehearsal:
     """`trials` has a row for each simulated trial; `cases` and `power` sum them up."""
 
     study: Study
-    plan: Plan
-    previous: Previous
+    plan: TrialDesign
+    previous: PilotSummary
     trials: pl.DataFrame
 
     def __repr__(self) -> str:
@@ -89,6 +98,11 @@ class Rehearsal:
     def runs(self) -> int:
         return self.trials["run"].n_unique()
 
+    @property
+    def methods(self) -> list[str]:
+        planned = self.trials.filter(participants=self.plan.participants)
+        return planned["method"].unique(maintain_order=True).to_list()
+
     def column(self, name: str, case: str, method: str, participants: int | None = None) -> np.ndarray:
         """One value for each run, at the planned sample size unless another is given."""
         chosen = self.trials.filter(
@@ -97,7 +111,7 @@ class Rehearsal:
         return chosen[name].to_numpy()
 
     def difference(self, case: str, method: str, other: str) -> Difference:
-        gaps = self.column("outcome", case, method) - self.column("outcome", case, other)
+        gaps = self._net_outcomes(case, method) - self._net_outcomes(case, other)
         gaps = np.where(np.abs(gaps) > 1e-12 * self.previous.outcome_sd, gaps, 0.0)
         mean, ahead = mean_interval(gaps), float(np.mean(np.sign(gaps)) + 1) / 2
         if mean.low > 0:
@@ -108,6 +122,15 @@ class Rehearsal:
             verdict = "cannot tell"
         low, high = np.quantile(gaps, [0.025, 0.975]).tolist()
         return Difference(mean.mean, mean.low, mean.high, low, high, ahead, verdict)
+
+    def _net_outcomes(self, case: str, method: str) -> np.ndarray:
+        outcomes = self.column("outcome", case, method)
+        if not len(outcomes):
+            raise InputError(
+                f"No trials have the case {case!r} and the method {method!r}. The cases are "
+                f"{', '.join(CASES)}, and the methods {', '.join(self.methods)}."
+            )
+        return outcomes - self.column("cost", case, method)
 
     @cached_property
     def cases(self) -> dict[str, CaseResult]:
@@ -121,8 +144,9 @@ class Rehearsal:
                 trust=float(self.column("trust", case, method).mean()),
                 against_fixed=self.difference(case, method, "fixed"),
                 against_no_transfer=self.difference(case, method, "no-transfer"),
+                cost=mean_interval(self.column("cost", case, method)),
             )
-            for method in METHODS
+            for method in self.methods
         }
         leader = max(methods, key=lambda method: methods[method].against_fixed.mean)
         close = [m for m in methods if m != leader and self.difference(case, leader, m).verdict != "better"]

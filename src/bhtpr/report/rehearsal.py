@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bhtpr.rehearsal.results import SIGNIFICANCE, Rehearsal
 from bhtpr.report.page import write_page
-from bhtpr.report.rehearsal_words import CASE_NAMES, METHOD_NAMES, Words
+from bhtpr.report.rehearsal_words import CASE_NAMES, Words, method_name
 from bhtpr.report.style import GREY, legend_below, line_style, new_figure, plain
 
 MARKERS = "osD^v"
@@ -20,20 +20,22 @@ def gains_figure(rehearsal: Rehearsal) -> Figure:
     for axes, (case, result) in zip(panels, rehearsal.cases.items(), strict=True):
         axes.axvline(0, color=GREY, linewidth=1)
         for index, (method, performance) in list(enumerate(result.methods.items()))[1:]:
-            gain, colour, name = performance.against_fixed, line_style(index)["color"], METHOD_NAMES[method]
+            gain, colour, name = performance.against_fixed, line_style(index)["color"], method_name(method)
             axes.plot([gain.range_low, gain.range_high], [name, name], color=colour, linewidth=2)
-            axes.plot(gain.mean, name, MARKERS[index], color=colour, markersize=8)
+            axes.plot(gain.mean, name, MARKERS[index % len(MARKERS)], color=colour, markersize=8)
         axes.set_title(CASE_NAMES[case], fontsize=11)
         axes.set_ylim(len(result.methods) - 1.5, -0.5)
         axes.xaxis.set_major_locator(MaxNLocator(6))
-    figure.supxlabel(plain(f"Gain over a fixed probability, in {Words(rehearsal).outcome_name}"), fontsize=10)
+    words = Words(rehearsal)
+    label = f"Gain over a fixed probability, in {words.outcome_name}" + ", after costs" * words.has_cost
+    figure.supxlabel(plain(label), fontsize=10)
     return figure
 
 
 def power_figure(rehearsal: Rehearsal) -> Figure:
     figure, (power, false_positives) = new_figure(1, 2)
     sizes = sorted({row.participants for row in rehearsal.power})
-    for index, (method, name) in enumerate(METHOD_NAMES.items()):
+    for index, method in enumerate(rehearsal.methods):
         rows = [row for row in rehearsal.power if row.method == method]
         places = np.array([sizes.index(row.participants) for row in rows]) + 0.06 * (index - 2)
         style = line_style(index)
@@ -43,8 +45,8 @@ def power_figure(rehearsal: Rehearsal) -> Figure:
                 places,
                 mean,
                 [mean - low, high - mean],
-                marker=MARKERS[index],
-                label=name,
+                marker=MARKERS[index % len(MARKERS)],
+                label=method_name(method),
                 elinewidth=1,
                 **style,
             )
@@ -60,7 +62,7 @@ def power_figure(rehearsal: Rehearsal) -> Figure:
     power.set_ylim(0, 1.03)
     false_positives.set_ylim(0, max(false_positives.get_ylim()[1], 3 * SIGNIFICANCE))
     false_positives.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 5, 10]))
-    legend_below(figure, len(METHOD_NAMES))
+    legend_below(figure, len(rehearsal.methods))
     return figure
 
 
@@ -72,7 +74,7 @@ def write_rehearsal(rehearsal: Rehearsal, path: str | Path) -> None:
         rehearsal=rehearsal,
         study=study,
         words=Words(rehearsal),
-        method_names=METHOD_NAMES,
+        method_name=method_name,
         case_names=CASE_NAMES,
         limits=study.policy.limits(study.n_actions),
         fallback=study.policy.fallback_probabilities(study.n_actions),

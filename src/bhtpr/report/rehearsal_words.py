@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from bhtpr.experiments.intervals import Interval
+from bhtpr.rehearsal.design import GROWTH_BETWEEN_UPDATES
 from bhtpr.rehearsal.results import Difference, Rehearsal
 
 METHOD_NAMES = {
@@ -23,6 +24,10 @@ FEW_PARTICIPANTS = 20
 FEW_RUNS = 100
 
 
+def method_name(method: str) -> str:
+    return METHOD_NAMES.get(method, method)
+
+
 class Words:
     def __init__(self, rehearsal: Rehearsal) -> None:
         self._rehearsal = rehearsal
@@ -30,6 +35,7 @@ class Words:
         self._decimals = 3 - round(math.log10(rehearsal.previous.outcome_sd or 1.0))
         per = "episode" if rehearsal.study.reward.at == "episode_end" else "decision point"
         self.outcome_name = f"{rehearsal.study.reward.column or 'reward'} per {per}"
+        self.has_cost = bool(rehearsal.study.costs.any())
 
     def amount(self, value: float, sign: str = "") -> str:
         if math.isnan(value):
@@ -52,16 +58,16 @@ class Words:
 
     def finding(self, case: str) -> str:
         result = self._rehearsal.cases[case]
-        leader, close = result.leader, [METHOD_NAMES[method] for method in result.not_told_apart]
+        leader, close = result.leader, [method_name(method) for method in result.not_told_apart]
         gaps = {
-            METHOD_NAMES[method]: self._rehearsal.difference(case, leader, method).mean
+            method_name(method): self._rehearsal.difference(case, leader, method).mean
             for method in result.methods
             if method != leader and method not in result.not_told_apart
         }
         beaten = [f"{name} (by {self.amount(gap)})" for name, gap in gaps.items()]
         if not beaten:
             return "The data cannot tell the methods apart on outcome: none is reliably the best."
-        text = f"{METHOD_NAMES[leader]} did best on average, and reliably beat {_listed(beaten, 'and')}."
+        text = f"{method_name(leader)} did best on average, and reliably beat {_listed(beaten, 'and')}."
         if close:
             text += f" The data cannot tell it apart from {_listed(close, 'or')}:"
             text += " whichever leads on average, a single trial could go either way."
@@ -75,19 +81,60 @@ class Words:
             return "No simulated trial could be analysed: too few participants, or outcomes that never vary."
         own, fixed = planned[method], planned["fixed"]
         text = (
-            f"With {size:,} participants and {METHOD_NAMES[method]}, the primary analysis has "
+            f"With {size:,} participants and {method_name(method)}, the primary analysis has "
             f"{own.power.mean:.0%} power and {own.false_positives.mean:.1%} false positives"
         )
         if method != "fixed":
             text += f", against {fixed.power.mean:.0%} and {fixed.false_positives.mean:.1%}"
             text += " with a fixed probability"
-        inflated = [f"{METHOD_NAMES[r.method]} at {r.participants:,}" for r in rehearsal.power if r.inflated]
+        inflated = [f"{method_name(r.method)} at {r.participants:,}" for r in rehearsal.power if r.inflated]
         if inflated:
             return (
                 f"{text}. False positives are above 5% beyond simulation error for {', '.join(inflated)} "
                 "participants. Confirm with more runs before relying on that design."
             )
         return f"{text}. No false-positive rate is above 5% by more than simulation error."
+
+    def cost_note(self) -> list[str]:
+        study = self._rehearsal.study
+        doses = zip(study.action_names[1:], study.costs[1:], strict=True)
+        costs = ", ".join(f"{cost:g} for {name}" for name, cost in doses)
+        note = f"Gains and verdicts count the cost of each dose ({costs}). Outcomes and the power do not."
+        return [note] * self.has_cost
+
+    def updates(self) -> str:
+        every = f"{self._rehearsal.study.policy.update_every:,} decision points"
+        if self._rehearsal.plan.all_updates:
+            return f"The policy was updated after every {every}, counted over all participants."
+        return (
+            f"To save time, each update waited for {every} and for the log to grow by "
+            f"{GROWTH_BETWEEN_UPDATES:.0%}, which understates learning a little. --all-updates does not."
+        )
+
+    def assumptions(self) -> list[str]:
+        """What this study file made the rehearsal assume."""
+        study, previous, found = self._rehearsal.study, self._rehearsal.previous, []
+        if previous.others:
+            found.append(
+                f"Participants are modelled on {previous.name}, and the cases say how far it is right. "
+                f"The learners also got {_listed(previous.others, 'and')}."
+            )
+        if any(variable.is_number and variable.column for variable in study.state):
+            cuts = [f"{name} at {cut:.12g}" for name, cut in previous.cuts.items()]
+            found.append(
+                "The learners got numbers uncut, as real values from the previous study. The simulated "
+                + (
+                    f"outcomes depend only on their side of a cut: {', '.join(cuts)}."
+                    if cuts
+                    else "outcomes do not depend on them."
+                )
+            )
+        if derived := [variable.title for variable in study.state if variable.recent]:
+            found.append(
+                f"The learners got {_listed(derived, 'and')} as in a live trial, but recent treatment and "
+                "outcomes change nothing in the simulated worlds."
+            )
+        return [*found, self.updates()]
 
     def cautions(self) -> list[str]:
         rehearsal, previous = self._rehearsal, self._rehearsal.previous
@@ -102,9 +149,14 @@ class Words:
                 f"The previous study saw {previous.states_seen:,} of {rehearsal.study.n_states:,} states. "
                 "Simulated participants never enter the others."
             )
-        if previous.untried_actions:
+        if previous.published_actions:
             cautions.append(
-                f"The previous study never tried {', '.join(previous.untried_actions)}. Its effects are "
+                f"The previous study never tried {', '.join(previous.published_actions)}. Its effect is "
+                "drawn from the published estimate, and is the same in every state."
+            )
+        if unknown := [name for name in previous.untried_actions if name not in previous.published_actions]:
+            cautions.append(
+                f"The previous study never tried {', '.join(unknown)}. Its effects are "
                 "drawn at random, and the power describes those draws, not evidence."
             )
         if not rehearsal.study.policy.update_automatically:

@@ -1,0 +1,92 @@
+"""One rehearsed trial as a table, which a `Cohort` or a live `Trial` can be made to repeat."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from bhtpr.engine.batches import as_logged, draws_of
+from bhtpr.engine.engine import REASONS, Reason
+from bhtpr.engine.export import context_column
+from bhtpr.engine.growing_log import Decisions
+from bhtpr.errors import InputError
+from bhtpr.rehearsal.design import TrialDesign, read_tables
+from bhtpr.rehearsal.driver import run_trials
+from bhtpr.rehearsal.trials import TrialSimulator
+from bhtpr.rehearsal.world.population import CASES
+from bhtpr.study.spec import Study
+
+
+def rehearse_once(
+    study: Study | str | Path,
+    previous: Any,
+    *,
+    participants: int = 100,
+    decisions: int | None = None,
+    enrolment: int | None = None,
+    availability: float | None = None,
+    all_updates: bool = False,
+    seed: int = 0,
+    case: str = "right",
+    draws: Callable[[str, int], float] | None = None,
+) -> pl.DataFrame:
+    """The first trial of `rehearse` under the study's own method: a row for each decision, in order.
+
+    The policy was updated after each row whose `update` is true, and a round's outcomes were recorded after
+    its last row and any update there. `available` is before dose caps. `draws(participant, time)` may give
+    each decision's uniform number; `time` is its index, or microseconds since 1970.
+    """
+    if case not in CASES:
+        raise InputError(f"There is no case {case!r}. Choose from {', '.join(CASES)}.")
+    study = Study.of(study)
+    tables = read_tables(study, previous)
+    design = TrialDesign.of(
+        study, tables[0], participants, decisions, enrolment, availability, seed, all_updates
+    )
+    size = design.participants
+    simulator = TrialSimulator(study, tables, design, [size])
+    timetable, engine = simulator.timetables[size], simulator.new_engine(study.policy.method)
+    names, count = pl.Series(timetable.participant).cast(pl.String), len(timetable)
+    if draws is None:
+        uniforms = simulator.draws(0, size)
+    else:
+        uniforms = draws_of(list(map(draws, names, timetable.time.tolist())), count)
+    run_trials(
+        [engine], simulator.participants(0, simulator.draw_world(0), size, [case]), timetable, uniforms
+    )
+
+    rows, _, probabilities = logged = engine.log.decisions
+    reason = pl.Series(REASONS, dtype=pl.String).gather(rows["reason"].copy())
+    return pl.DataFrame(
+        {
+            "round": np.searchsorted(timetable.round_starts, np.arange(count), side="right") - 1,
+            "participant": names,
+            "time": pl.Series(timetable.time).cast(
+                pl.Datetime("us", "UTC") if study.time.is_timestamp else pl.Int64
+            ),
+            "context": _contexts(study, logged),
+            "available": reason.ne_missing(Reason.UNAVAILABLE.value),
+            "draw": uniforms,
+            "action": rows["action"].astype(np.int64),
+            "probabilities": probabilities,
+            "reason": reason,
+            "outcome": pl.Series(rows["outcome"].copy(), nan_to_null=True),
+            "update": np.isin(np.arange(1, count + 1), timetable.updates),
+        }
+    )
+
+
+def _contexts(study: Study, logged: Decisions) -> pl.Series:
+    """What an app would have sent, as a struct with a field for each column."""
+    columns = []
+    for variable, features in zip(study.state, logged.features.T.tolist(), strict=True):
+        if variable.column:
+            values, levels = [as_logged(each) for each in features], variable.all_levels
+            if levels:
+                values = [None if at is None else levels[at] for at in values]
+            columns.append(context_column(variable.column, values))
+    if study.columns.episode and study.columns.episode not in study.context_columns:
+        columns.append(pl.Series(study.columns.episode, logged.rows["episode"].copy()))
+    return pl.DataFrame(columns).to_struct() if columns else pl.Series([None] * len(logged.rows))
