@@ -11,13 +11,16 @@ from bhtpr.analysis.coverage import Coverage, list_states
 from bhtpr.analysis.effects import EffectScores, baselines
 from bhtpr.analysis.learning import FittedLearner, trust
 from bhtpr.analysis.transitions import compare_transitions
-from bhtpr.analysis.verdicts import Contrast, Difference, EffectComparison, Verdict, overall
+from bhtpr.analysis.verdicts import Contrast, StateDifference, EffectComparison, Verdict, overall
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.states import restated
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.study.reading import read_records
 from bhtpr.study.spec import Study
+
+# A ratio of two studies' standard deviations that suggests two units.
+ODD_SPREAD = 3.0
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,8 @@ class StateComparison:
     verdict: Verdict  # on the effects; in a study that has none, on the outcomes and the transitions
     weight: float  # Mixture's probability that the previous study holds here
     effects: tuple[EffectComparison, ...]  # one for each dose
-    outcomes: Difference | None  # the baseline: the mean outcome without treatment
-    transitions: Difference | None
+    outcomes: StateDifference | None  # the baseline: the mean outcome without treatment
+    transitions: StateDifference | None
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def compare(study: Study | str | Path, previous: Any, new: Any) -> Comparison:
     )
     logs, n_states = [each.log for each in finished], listed.n_states
     scales = [OutcomeScale.of(log.sample_outcomes()) for log in logs]
-    unit, centre, conversions = _common_scale(study, scales)
+    unit, centre, conversions = _common_scale(study, logs, scales)
     margin = _effect_margin(study, logs)
 
     average: tuple[EffectComparison, ...] = ()
@@ -99,14 +102,14 @@ def compare(study: Study | str | Path, previous: Any, new: Any) -> Comparison:
         (average,), effects = (
             Contrast.of(one, other, margin).effects(unit) for one, other in zip(*means, strict=True)
         )
-    outcomes: Sequence[Difference | None] = [None] * n_states
+    outcomes: Sequence[StateDifference | None] = [None] * n_states
     if study.reward.column:
         one, other = (
             baselines(log, scale, records.state, n_states).rescaled(*conversion)
             for log, scale, records, conversion in zip(logs, scales, tables, conversions, strict=True)
         )
         outcomes = Contrast.of(one, other, study.margins.outcome).baselines(unit, centre)
-    transitions: Sequence[Difference | None] = [None] * n_states
+    transitions: Sequence[StateDifference | None] = [None] * n_states
     if n_states > 1:
         transitions = compare_transitions(listed, *(_transitions(listed, log) for log in logs))
 
@@ -115,21 +118,36 @@ def compare(study: Study | str | Path, previous: Any, new: Any) -> Comparison:
         StateComparison(state, listed.state_name(state), overall(doses or rest), weights[state], doses, *rest)
         for state, (doses, *rest) in enumerate(zip(effects, outcomes, transitions, strict=True))
     )
-    return Comparison(listed, before, after, average, margin, states, tuple(notes))
+    return Comparison(listed, before, after, average, margin, states, (*notes, *_unit_note(study, scales)))
 
 
 def _common_scale(
-    study: Study, scales: Sequence[OutcomeScale]
+    study: Study, logs: Sequence[Log], scales: Sequence[OutcomeScale]
 ) -> tuple[float, float, list[tuple[float, float]]]:
     """The unit and centre of the results, and the ratio and shift to there from each study's own."""
     if not study.policy.same_outcome_scale:
-        return 1.0, 0.0, [(1.0, 0.0)] * 2
+        known = [log.sample_outcomes() for log in logs]
+        means = (
+            scale.standardized(each).sum() / max(len(each), 1)
+            for scale, each in zip(scales, known, strict=True)
+        )
+        return 1.0, 0.0, [(1.0, -mean) for mean in means]
     previous, new = scales
     sizes = np.array([previous.size, new.size]) + 1e-9
     unit = float(np.hypot(*(np.sqrt(sizes / sizes.sum()) * [previous.unit, new.unit])))
     unit = unit or abs(new.centre - previous.centre) or 1.0
     conversions = [(each.unit / unit or 1.0, (each.centre - previous.centre) / unit) for each in scales]
     return unit, previous.centre, conversions
+
+
+def _unit_note(study: Study, scales: Sequence[OutcomeScale]) -> list[str]:
+    least, most = sorted(scale.unit for scale in scales)
+    if not (study.reward.column and study.policy.same_outcome_scale and most > ODD_SPREAD * least > 0):
+        return []
+    return [
+        f"The outcome varies {most / least:.3g} times as much in one study as in the other. If its unit "
+        "differs, set same_outcome_scale = false under [policy]."
+    ]
 
 
 def _effect_margin(study: Study, logs: Sequence[Log]) -> float:

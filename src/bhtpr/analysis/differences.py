@@ -45,7 +45,7 @@ class Gap(NamedTuple):
 
 
 def permutation_p_value(samples: Sequence[Sample]) -> float:
-    """The chance of as large a difference, in any action, if participants were dealt to studies at random.
+    """The chance of as large a difference, in any action, if participants were assigned to studies at random.
 
     The statistic is studentised, so that it holds when one study is longer or treats more often.
     """
@@ -54,8 +54,10 @@ def permutation_p_value(samples: Sequence[Sample]) -> float:
         return 1.0
     residuals = [_pooled_residuals(sample) for sample in samples]
     for count in (FIRST_PERMUTATIONS, PERMUTATIONS):
-        deals = _deals(samples[0].n_previous, len(samples[0].sizes), count)
-        scores = np.max([_scores(deals, *pair) for pair in zip(samples, residuals, strict=True)], axis=0)
+        permutations = _permutations(samples[0].n_previous, len(samples[0].sizes), count)
+        scores = np.max(
+            [_scores(permutations, *pair) for pair in zip(samples, residuals, strict=True)], axis=0
+        )
         p_value = float(np.mean(scores >= scores[0] - 1e-9))
         if p_value > 0.1:
             break
@@ -137,21 +139,21 @@ def _pooled_residuals(sample: Sample) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)
-def _deals(n_previous: int, n_participants: int, count: int) -> np.ndarray:
-    """Who is in the previous study: the truth in row 0, then random deals, the same ones every time."""
-    deals = np.tile(np.arange(n_participants) < n_previous, (count, 1)).astype(np.float64)
-    deals[1:] = np.random.default_rng(0).permuted(deals[1:], axis=1)
-    return deals
+def _permutations(n_previous: int, n_participants: int, count: int) -> np.ndarray:
+    """Who is in the previous study: the truth in row 0, then the same random permutations every time."""
+    permutations = np.tile(np.arange(n_participants) < n_previous, (count, 1)).astype(np.float64)
+    permutations[1:] = np.random.default_rng(0).permuted(permutations[1:], axis=1)
+    return permutations
 
 
-def _scores(deals: np.ndarray, sample: Sample, residuals: np.ndarray) -> np.ndarray:
-    """Each deal's squared difference over its variance, on a scale that all actions share."""
+def _scores(permutations: np.ndarray, sample: Sample, residuals: np.ndarray) -> np.ndarray:
+    """Each permutation's squared difference over its variance, on a scale that all actions share."""
     squares = (residuals**2).sum(axis=1)
-    sums = deals @ np.column_stack([sample.sizes, squares, residuals])
+    sums = permutations @ np.column_stack([sample.sizes, squares, residuals])
     size, square = sums[:, 0], sums[:, 1]
     other_size, other_square = sample.sizes.sum() - size, squares.sum() - square
     distance = (sums[:, 2:] ** 2).sum(axis=1) * sample.sizes.sum() ** 2
     variance = square * other_size**2 + other_square * size**2
     usable = (size > 0) & (other_size > 0) & (variance > 0)
-    score = np.cbrt(np.divide(distance, variance, out=np.zeros(len(deals)), where=usable))
+    score = np.cbrt(np.divide(distance, variance, out=np.zeros(len(permutations)), where=usable))
     return (score - score.mean()) / max(score.std(), 1e-6)

@@ -133,4 +133,6 @@ def inspect(
 
 def _by_dose(means: "Means", *index: int) -> list[dict[str, Any] | None]:
     estimates = (means.at(*index, dose) for dose in range(means.mean.shape[-1]))
-    return [each and {"action": action, **asdict(each)} for action, each in enumerate(estimates, start=1)]
+    return [
+        {"action": action, **asdict(each)} if each else None for action, each in enumerate(estimates, start=1)
+    ]

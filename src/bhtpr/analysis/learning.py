@@ -81,7 +81,8 @@ class FittedLearner:
         )
         states, actions, within = np.arange(len(terms)), np.arange(study.n_actions), own_states[: len(terms)]
         means += parameters["state_means"][within]
-        covariances[:, actions, actions] += parameters["state_variances"][within]
+        unit = self.scale.unit or float(parameters["unit"])
+        covariances[:, actions, actions] += self._future_variances(unit)[within]
 
         def spread_against(action: np.ndarray) -> np.ndarray:
             variances = covariances[:, actions, actions] - 2 * covariances[states, action]
@@ -92,7 +93,6 @@ class FittedLearner:
         best = np.where(compared, means, -np.inf).argmax(axis=1)
         # With several doses this product is a little below the chance of beating them all.
         chances = ndtr((means[states, best][:, None] - means) / np.maximum(spread_against(best), 1e-12))
-        unit = self.scale.unit or float(parameters["unit"])
         return ImpliedPolicy(
             best=np.where(compared.sum(axis=1) > 1, best, -1),
             certainty=chances.prod(axis=1, where=actions != best[:, None]),
@@ -100,6 +100,18 @@ class FittedLearner:
             advantage_sd=unit * spread_against(np.zeros_like(best)),
             probabilities=probabilities,
         )
+
+    def _future_variances(self, unit: float) -> np.ndarray:
+        """Of the value of what follows each state and action.
+
+        The learner pools a state's transitions until actions clearly matter. Where rewards come only through
+        them, that would pass for proof that they do not.
+        """
+        study, counts = self.study, self._state.memory.sums.counts
+        if study.reward.is_immediate or not unit:
+            return self._state.parameters["state_variances"]
+        seen = transitions.Transitions(counts.cells, counts.effective())
+        return transitions.future_values(study, seen, counts.by_pair, unit, 0.0)[1]
 
     def _situations(self, listed: Study, state: np.ndarray) -> tuple[np.ndarray, csr_array]:
         """Features, starting with one row for each state, and the matrix that averages them by state."""

@@ -55,11 +55,15 @@ class Means(NamedTuple):
         """On each mean's size, as in two one-sided tests of equivalence."""
         return np.abs(self.mean) + stdtrit(self.freedom, confidence) * self.error
 
+    def reach(self, *index: Any) -> np.ndarray:
+        """Half the width of the 95% intervals."""
+        return stdtrit(self.freedom[index], 0.975) * self.error[index]
+
     def at(self, *index: Any) -> Estimate | None:
-        mean, error, freedom = (float(each[index]) for each in self)
+        mean, error = float(self.mean[index]), float(self.error[index])
         if np.isnan(error):
             return None if np.isnan(mean) else Estimate(mean)
-        reach = float(stdtrit(freedom, 0.975)) * error
+        reach = float(self.reach(*index))
         return Estimate(mean, error, mean - reach, mean + reach)
 
 

@@ -13,16 +13,16 @@ from bhtpr.analysis.differences import (
     probability_gap,
     total_variation_bound,
 )
-from bhtpr.analysis.verdicts import Difference, verdicts
+from bhtpr.analysis.verdicts import StateDifference, verdicts
 from bhtpr.study.spec import Study
 
 # Past this many, participants are pooled at random into this many groups, which are as independent as they.
 MAX_GROUPS = 150
 
 
-def compare_transitions(study: Study, previous: np.ndarray, new: np.ndarray) -> list[Difference]:
+def compare_transitions(study: Study, previous: np.ndarray, new: np.ndarray) -> list[StateDifference]:
     """Each study is (4, transitions): the participant, state, action and next state."""
-    found = [Difference()] * study.n_states
+    found = [StateDifference()] * study.n_states
     tables = [_counts(study, moves, side * MAX_GROUPS) for side, moves in enumerate((previous, new))]
     for state, samples, targets in _by_state(study, tables):
         found[state] = _difference(study, samples, targets)
@@ -64,11 +64,11 @@ def _by_state(
         yield index, samples, targets
 
 
-def _difference(study: Study, samples: Sequence[Sample], targets: Sequence[np.ndarray]) -> Difference:
+def _difference(study: Study, samples: Sequence[Sample], targets: Sequence[np.ndarray]) -> StateDifference:
     """Its verdict says only whether the difference is inside the margins."""
     gaps = {action: probability_gap(sample) for action, sample in enumerate(samples) if sample.in_both}
     if not gaps:
-        return Difference()
+        return StateDifference()
     bound = max(float(gap.bound.max()) for gap in gaps.values()) if len(gaps) == len(samples) else np.inf
     close = bound < study.margins.probability and all(
         total_variation_bound(sample) < study.margins.total_variation for sample in samples
@@ -76,7 +76,7 @@ def _difference(study: Study, samples: Sequence[Sample], targets: Sequence[np.nd
     action = max(gaps, key=lambda action: np.abs(gaps[action].new - gaps[action].previous).max())
     previous, new, _ = gaps[action]
     cell = int(np.abs(new - previous).round(12).argmax())
-    return Difference(
+    return StateDifference(
         verdict="same" if close else "undecided",
         p_value=permutation_p_value(samples),
         action=action,

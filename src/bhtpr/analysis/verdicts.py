@@ -28,7 +28,7 @@ class EffectComparison:
 
 
 @dataclass(frozen=True)
-class Difference:
+class StateDifference:
     """One state's verdict on its baseline or its transitions, with the largest difference that was seen."""
 
     verdict: Verdict = "undecided"
@@ -69,10 +69,10 @@ class Contrast(NamedTuple):
         n_groups, n_doses = self.verdicts.shape
         return [tuple(compared(group, dose) for dose in range(n_doses)) for group in range(n_groups)]
 
-    def baselines(self, unit: float, centre: float) -> list[Difference]:
+    def baselines(self, unit: float, centre: float) -> list[StateDifference]:
         means = (each.rescaled(unit, centre).mean for each in (self.previous, self.new))
         return [
-            Difference(verdict, _known(p_value), 0, None, _known(previous), _known(new), _known(bound))
+            StateDifference(verdict, _known(p_value), 0, None, _known(previous), _known(new), _known(bound))
             for verdict, p_value, previous, new, bound in zip(
                 self.verdicts, self.p_values, *means, self.bounds, strict=True
             )
@@ -87,7 +87,7 @@ def verdicts(p_values: np.ndarray, close: np.ndarray, least_p_value: float = 0.0
     return np.select([p_values <= largest, close], ["differs", "same"], "undecided").astype(object)
 
 
-def overall(parts: Iterable[Difference | EffectComparison | None]) -> Verdict:
+def overall(parts: Iterable[StateDifference | EffectComparison | None]) -> Verdict:
     found = {part.verdict for part in parts if part}
     return "differs" if "differs" in found else "same" if found == {"same"} else "undecided"
 

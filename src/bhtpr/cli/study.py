@@ -3,15 +3,18 @@
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from bhtpr.errors import InputError
 
+if TYPE_CHECKING:
+    from bhtpr.study.spec import Study
+
 app = typer.Typer()
 
-STATES_PRINTED = 40
+ROWS_PRINTED = 40
 TABLE = "CSV, TSV, Excel or Parquet, with one row for each participant and decision point."
 StudyFile = Annotated[Path, typer.Argument(help="The study file. `bhtpr init` drafts one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and write a report only with --out.")]
@@ -71,11 +74,14 @@ def inspect(
         Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/inspection.html")
     ] = None,
     as_json: AsJson = False,
-    policy: Annotated[bool, typer.Option("--policy", help="With --json: add the implied policy.")] = False,
+    policy: Annotated[
+        bool, typer.Option("--policy", help="With --json: add the effects and best actions.")
+    ] = False,
 ) -> None:
-    """Show what was read from a table: rows used and dropped, coverage, and the policy that it implies."""
+    """Show what was read from a table: rows used and dropped, the treatment effect, and the best actions."""
     from bhtpr.analysis.inspection import inspect as run_inspection
     from bhtpr.report import inspection as report
+    from bhtpr.report.study_parts import row_accounts
 
     page = report_path(out, "inspection.html", as_json, [study, data])
     found = run_inspection(study, data, previous=previous, policy=policy or page is not None)
@@ -83,9 +89,11 @@ def inspect(
         typer.echo(json.dumps(found.to_dict(), indent=2))
     else:
         print_lines([report.headline(found)])
-        print_table(["Rows", "Use"], [(f"{count:,}", use) for use, count, _ in report.row_accounts(found)])
-        print_table(*report.state_summary(found, STATES_PRINTED))
-        print_lines([*_more_states(found.study.n_states), *report.cautions(found)])
+        print_table(["Rows", "Use"], [(f"{count:,}", use) for use, count, _ in row_accounts(found)])
+        print_lines([*report.findings(found), *report.trends(found)])
+        for table in report.state_tables(found, ROWS_PRINTED):
+            print_table(*table)
+        print_lines([*_more_states(found.study), *report.cautions(found)])
     if page:
         report.write_inspection(found, page)
         typer.echo(f"Wrote {page}", err=as_json)
@@ -101,7 +109,7 @@ def compare(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say, state by state, whether two studies are the same, differ, or have too little data to tell."""
+    """Say, state by state, whether two studies' treatment effects are the same, differ, or cannot be told."""
     from bhtpr.analysis.comparison import compare as run_comparison
     from bhtpr.report import comparison as report
 
@@ -110,9 +118,10 @@ def compare(
     if as_json:
         typer.echo(json.dumps(found.to_dict(), indent=2))
     else:
-        print_lines([report.headline(found)])
-        print_table(*report.state_summary(found, STATES_PRINTED))
-        print_lines([*_more_states(found.study.n_states), *report.advice(found), *report.cautions(found)])
+        print_lines([report.headline(found), *report.findings(found)])
+        for table in report.state_tables(found, ROWS_PRINTED):
+            print_table(*table)
+        print_lines([*_more_states(found.study), *report.advice(found), *report.cautions(found)])
     if page:
         report.write_comparison(found, page)
         typer.echo(f"Wrote {page}", err=as_json)
@@ -132,9 +141,12 @@ def report_path(out: Path | None, name: str, as_json: bool, inputs: Sequence[Pat
     return out
 
 
-def _more_states(n_states: int) -> list[str]:
-    return [f"{STATES_PRINTED} of {n_states:,} states are shown; --json has them all."] * (
-        n_states > STATES_PRINTED
+def _more_states(study: "Study") -> list[str]:
+    from bhtpr.report.study_parts import states_in
+
+    shown = states_in(ROWS_PRINTED, study)
+    return [f"{shown} of {study.n_states:,} states are shown; --json has them all."] * (
+        study.n_states > shown
     )
 
 

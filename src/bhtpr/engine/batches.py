@@ -10,7 +10,7 @@ from bhtpr.errors import InputError
 from bhtpr.files.cells import meaning, quoted
 from bhtpr.files.settings import did_you_mean
 from bhtpr.study.spec import Study
-from bhtpr.study.variables import ContextError, Source, availability_of
+from bhtpr.study.variables import ContextError, FeatureSource, availability_of
 
 
 def column_of(values: Any, count: int, name: str) -> np.ndarray:
@@ -126,7 +126,7 @@ class ContextReader:
         return features
 
 
-def _feature(column: np.ndarray, source: Source, read: Callable[[Any], float]) -> np.ndarray:
+def _feature(column: np.ndarray, source: FeatureSource, read: Callable[[Any], float]) -> np.ndarray:
     if not source.codes and column.dtype.kind in "fiub" and not np.isinf(column).any():
         return _without_markers(column, source.missing)
     return _each(column, source.column, read)

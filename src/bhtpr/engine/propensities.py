@@ -8,6 +8,7 @@ from bhtpr.study.variables import range_of
 
 # A logged column is set aside if the actions stray from it by this many standard errors.
 MISFIT = 5.0
+UNLIKELY = 1e-3
 PERIODS, RANGES = 12, 4
 FEWEST_IN_GROUP = 5
 ROUNDS = 4
@@ -30,7 +31,9 @@ def probabilities_of(
     known, note = ~np.isnan(chance), None
     if not known.any():
         note = f"The table gives no probabilities of treatment, {ESTIMATED}"
-    elif _misfit(treated[known], chance[known]) > MISFIT:
+    elif _misfit(treated[known], chance[known]) > MISFIT or _is_of_action_taken(
+        treated[known], chance[known]
+    ):
         note = (
             "The probability column does not fit the actions: it must hold the probability of treatment, "
             f"whichever action was drawn. Its values were set aside, {ESTIMATED}"
@@ -62,6 +65,13 @@ def _misfit(treated: np.ndarray, chance: np.ndarray) -> float:
     trend = chance - chance.mean()
     weights = [np.ones(len(chance)), *([trend / trend.std()] if np.ptp(chance) > 1e-9 else [])]
     return max(abs(each @ residuals) / np.sqrt(each**2 @ variances + 1) for each in weights)
+
+
+def _is_of_action_taken(treated: np.ndarray, chance: np.ndarray) -> bool:
+    """Whether it holds p for every treated row and 1 - p for every other, which a z-score is slow to see."""
+    drawn = (chance > 0) & (chance < 1)
+    taken = np.where(treated, chance, 1 - chance)[drawn]
+    return bool(len(taken) and np.ptp(taken) < 1e-9 < np.ptp(chance[drawn]) and taken.prod() < UNLIKELY)
 
 
 def _shares(taken: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:

@@ -44,5 +44,5 @@ def cuts_note(study: Study, cuts: np.ndarray) -> list[str]:
     made = [
         f"{each.title} at {cut:.12g}" for each, cut in zip(study.state, cuts, strict=True) if np.isfinite(cut)
     ]
-    note = f"To list states, numbers were cut near their medians: {', '.join(made)}. The learner uses them uncut."
-    return [note] if made else []
+    note = f"To list states, numbers were cut near their medians: {', '.join(made)}."
+    return [f"{note} The effect model uses them uncut."] if made else []

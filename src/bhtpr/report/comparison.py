@@ -1,56 +1,107 @@
 """A comparison in plain words, for the terminal and as a page."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from bhtpr.analysis.comparison import Comparison, StateComparison
-from bhtpr.analysis.verdicts import SIGNIFICANCE
-from bhtpr.report.inspection import STATES_SHOWN, amount, counted, row_accounts
+from bhtpr.analysis.verdicts import SIGNIFICANCE, StateDifference, EffectComparison
+from bhtpr.report.study_parts import (
+    COMPARISONS,
+    ROWS_SHOWN,
+    amount,
+    axis_reach,
+    counted,
+    effect_name,
+    states_in,
+    with_interval,
+    write_study_page,
+)
 
-FALSE_ALARMS = 2 * SIGNIFICANCE
-# With fewer on each side, too few deals of the participants exist for any to be significant.
+# With fewer on each side, the intervals are too wide for any but a vast difference.
 FEWEST_TO_DIFFER = 5
+ON_AVERAGE = {
+    "same": "On average they are the same.",
+    "differs": "On average they differ.",
+    "undecided": "The data cannot tell whether these are the same.",
+}
 
 
 def headline(found: Comparison) -> str:
     same, differs, undecided = (found.verdicts.count(verdict) for verdict in ("same", "differs", "undecided"))
+    subject = "the two studies' treatment effects" if found.effects else "the two studies"
     return (
-        f"{found.study.name}: of {counted(found.study.n_states, 'state')}, the two studies are the same in "
+        f"{found.study.name}: of {counted(found.study.n_states, 'state')}, {subject} are the same in "
         f"{same:,} and differ in {differs:,}. In {undecided:,} the data cannot tell."
     )
 
 
-def state_summary(found: Comparison, limit: int) -> tuple[list[str], list[list[str]]]:
-    rows = [
-        [
-            str(state.state),
-            state.name,
-            state.verdict,
-            *(finding.verdict if finding else "–" for finding in (state.transitions, state.outcomes)),
-            f"{state.weight:.2f}",
-        ]
-        for state in _most_telling(found, limit)
+def findings(found: Comparison) -> list[str]:
+    """Each dose's average effects, or what the verdicts rest on where there are none."""
+    if found.effects:
+        return [_average_effects(found, each) for each in found.effects]
+    study, state = found.study, found.states[0]
+    reason = "the rewards are a known table" if study.reward.table else "the study has no outcome"
+    parts = ["the outcome"] * bool(state.outcomes) + ["what happens next"] * bool(state.transitions)
+    return [
+        "There is no treatment effect to compare, as "
+        f"{'the study has fewer than two actions' if study.n_actions < 2 else reason}. "
+        + (f"The verdicts are about {' and '.join(parts)}." if parts else "Nor is there anything else.")
     ]
-    return ["#", "State", "Verdict", "Transitions", "Outcomes", "Weight"], rows
+
+
+def state_tables(found: Comparison, limit: int) -> list[tuple[list[str], list[list[str]]]]:
+    """The effects, with a row for each dose, and apart from them the baselines and transitions."""
+    states, several = most_telling(found, limit), len(found.effects) > 1
+    rest = [
+        [each.verdict if each else "–" for each in (state.outcomes, state.transitions)] for state in states
+    ]
+    rest_headers = ["Baseline" if found.effects else "Outcomes", "Transitions"]
+    if not found.effects:
+        rows = [
+            [str(state.state), state.name, state.verdict, *cells, f"{state.weight:.2f}"]
+            for state, cells in zip(states, rest, strict=True)
+        ]
+        return [(["#", "State", "Verdict", *rest_headers, "Weight"], rows)]
+    rows = []
+    for state in states:
+        first, last = [str(state.state), state.name, state.verdict], f"{state.weight:.2f}"
+        for each in state.effects:
+            dose = [str(found.study.actions[each.action])] * several
+            rows.append([*first, *dose, with_interval(each.previous), with_interval(each.new), last])
+            first, last = [""] * len(first), ""
+    unit = "" if found.study.policy.same_outcome_scale else ", in SD"
+    headers = [
+        "#",
+        "State",
+        "Verdict",
+        *["Dose"] * several,
+        f"Previous effect{unit}",
+        f"New effect{unit}",
+        "Weight",
+    ]
+    apart = [[str(state.state), state.name, *cells] for state, cells in zip(states, rest, strict=True)]
+    return [(headers, rows), (["#", "Apart from the effect", *rest_headers], apart)]
 
 
 def advice(found: Comparison) -> list[str]:
-    verdicts, lines = found.verdicts, []
+    verdicts, lines = {*found.verdicts, *(each.verdict for each in found.effects)}, []
     if "differs" in verdicts:
-        lines.append(
-            "Where the studies differ, do not pool them. Chance alone marks about "
-            f"{FALSE_ALARMS:.0%} of states as differing, so look at the size and the pattern too."
-        )
+        lines.append("Where the studies differ, do not pool them.")
     if "undecided" in verdicts:
-        lines.append(
-            "Undecided is not agreement. More participants settle it sooner than more rows from each."
-        )
-    if set(verdicts) == {"same"}:
+        lines.append("Undecided is not agreement: the data allow both no difference and one that matters.")
+    if verdicts == {"same"}:
         lines.append("Every difference is inside the margins, which supports reusing the previous study.")
+    if found.effects and (shifted := _differing([state.outcomes for state in found.states])):
+        lines.append(
+            f"The baseline differs in {shifted}. A trial never borrows it, so that lowers no weight."
+        )
+    if found.effects and (shifted := _differing([state.transitions for state in found.states])):
+        lines.append(f"What happens next differs in {shifted}.")
     return lines
 
 
 def cautions(found: Comparison) -> list[str]:
-    lines = []
+    lines = list(found.notes)
     for label, coverage in (("Previous", found.previous), ("New", found.new)):
         lines += [f"{label} study: {note}" for note in coverage.notes]
         if coverage.participants < FEWEST_TO_DIFFER:
@@ -60,7 +111,8 @@ def cautions(found: Comparison) -> list[str]:
             lines.append(f"{label} study: it has no outcomes, so only the transitions can be judged.")
     if found.study.reward.column and not found.study.policy.same_outcome_scale:
         lines.append(
-            "The outcomes' scales differ, so each was measured against its own study's mean and spread."
+            "The outcomes' scales differ, so effects and baselines are in each study's own standard "
+            "deviations (SD), and baselines are measured from its own mean."
         )
     return lines
 
@@ -70,60 +122,71 @@ def transitions_seen(found: Comparison, state: StateComparison) -> str:
     if seen is None or seen.action is None or seen.next_state is None:
         return _no_overlap(found, state)
     target = "the episode's end" if seen.next_state == study.n_states else f"state {seen.next_state}"
-    change = f"{seen.previous:.0%} went on to {target} before, and {seen.new:.0%} now."
-    return _under(found, seen.action, change) + _unbounded(seen.bound)
+    under = f"With {study.action_names[seen.action]}: " if study.actions else ""
+    return f"{under}{seen.previous:.0%} went on to {target} before, and {seen.new:.0%} now.{_unbounded(seen)}"
 
 
 def outcomes_seen(found: Comparison, state: StateComparison) -> str:
     seen = state.outcomes
-    if seen is None or seen.action is None or seen.previous is None or seen.new is None:
+    if seen is None or seen.previous is None or seen.new is None:
         return _no_overlap(found, state)
-    change = f"{amount(seen.previous)} on average before, and {amount(seen.new)} now."
-    return _under(found, seen.action, change) + _unbounded(seen.bound)
+    if found.study.policy.same_outcome_scale:
+        return f"{amount(seen.previous)} on average before, and {amount(seen.new)} now.{_unbounded(seen)}"
+    before, now = f"{seen.previous:+z.2f} SD", f"{seen.new:+z.2f} SD"
+    return f"{before} from the study's mean before, and {now} now.{_unbounded(seen)}"
 
 
 def write_comparison(found: Comparison, path: str | Path) -> None:
-    from bhtpr.report.page import write_page
-
-    write_page(
+    states = most_telling(found, ROWS_SHOWN)
+    effects = [*found.effects, *(each for state in states for each in state.effects)]
+    write_study_page(
         path,
         "comparison.html",
         found=found,
         study=found.study,
         headline=headline(found),
+        findings=findings(found),
         advice=advice(found),
         cautions=cautions(found),
-        states=_most_telling(found, STATES_SHOWN),
+        states=states,
+        reach=axis_reach(side for each in effects for side in (each.previous, each.new)),
         transitions_seen=transitions_seen,
         outcomes_seen=outcomes_seen,
-        row_accounts=row_accounts,
         significance=SIGNIFICANCE,
     )
 
 
-def _under(found: Comparison, action: int, change: str) -> str:
-    return f"With {found.study.action_names[action]}: {change}" if found.study.actions else change
+def most_telling(found: Comparison, rows: int) -> list[StateComparison]:
+    """In index order. If some must be left out, differences stay first, and then the best-observed states."""
+    overlap = found.previous.decision_counts.clip(max=found.new.decision_counts).sum(axis=1).tolist()
+    ranked = sorted(found.states, key=lambda state: (state.verdict != "differs", -overlap[state.state]))
+    return sorted(ranked[: states_in(rows, found.study)], key=lambda state: state.state)
 
 
-def _unbounded(bound: float | None) -> str:
-    return " Some data come from too few people to rule out a difference." if bound is None else ""
+def _average_effects(found: Comparison, effect: EffectComparison) -> str:
+    name = effect_name(found.study, effect.action)
+    if effect.previous is None or effect.new is None:
+        lacking = "the new study has no" if effect.previous else "the previous study has no"
+        lacking = lacking if effect.previous or effect.new else "neither study has"
+        return f"The {name} cannot be compared: {lacking} {COMPARISONS}."
+    unit = "" if found.study.policy.same_outcome_scale else ", in standard deviations,"
+    return (
+        f"The average {name}{unit} was {with_interval(effect.previous, '95% interval ')} in the previous "
+        f"study, and is {with_interval(effect.new)} in the new one. {ON_AVERAGE[effect.verdict]}"
+    )
+
+
+def _differing(by_state: Sequence[StateDifference | None]) -> str:
+    count = sum(each is not None and each.verdict == "differs" for each in by_state)
+    return counted(count, "state") if count else ""
+
+
+def _unbounded(seen: StateDifference) -> str:
+    return " Some data come from too few people to rule out a difference." if seen.bound is None else ""
 
 
 def _no_overlap(found: Comparison, state: StateComparison) -> str:
     previous, new = (each.participants_by_state[state.state] for each in (found.previous, found.new))
-    if previous and new:
-        return "No action has data in both studies."
-    return (
-        "Only the previous study has data."
-        if previous
-        else "Only the new study has data."
-        if new
-        else "No data."
-    )
-
-
-def _most_telling(found: Comparison, limit: int) -> list[StateComparison]:
-    """In index order. If some must be left out, differences stay first, and then the best-observed states."""
-    overlap = found.previous.decision_counts.clip(max=found.new.decision_counts).sum(axis=1).tolist()
-    ranked = sorted(found.states, key=lambda state: (state.verdict != "differs", -overlap[state.state]))
-    return sorted(ranked[:limit], key=lambda state: state.state)
+    if bool(previous) != bool(new):
+        return f"Only the {'previous' if previous else 'new'} study has data."
+    return "The studies have nothing here to compare." if new else "No data."

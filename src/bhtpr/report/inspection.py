@@ -1,39 +1,24 @@
 """An inspection in plain words, for the terminal and as a page."""
 
-import math
 from pathlib import Path
 
 import numpy as np
 
-from bhtpr.analysis.coverage import Coverage
 from bhtpr.analysis.inspection import CLEAR, LEANING, Inspection
-from bhtpr.study.reading.records import REASONS
+from bhtpr.report.study_parts import (
+    COMPARISONS,
+    ROWS_SHOWN,
+    axis_reach,
+    chance,
+    counted,
+    effect_name,
+    states_in,
+    with_interval,
+    write_study_page,
+)
 
-STATES_SHOWN = 500
 FEW_TRANSITIONS, FEW_PARTICIPANTS = 10, 10
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def amount(value: float) -> str:
-    if math.isnan(value):
-        return "–"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
-
-
-def with_range(value: float, spread: float) -> str:
-    """A value and its range, to the precision that the range allows."""
-    if not 0 < spread < math.inf:
-        return amount(value)
-    decimals = max(0, 1 - math.floor(math.log10(spread)))
-    return "{:,.{n}f} ({:,.{n}f} to {:,.{n}f})".format(value, value - spread, value + spread, n=decimals)
-
-
-def chance(probability: float) -> str:
-    """A percentage that never rounds to a certainty."""
-    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
+DIRECTIONS = {1: "it helps", -1: "it harms", 0: "the data cannot tell whether it helps or harms"}
 
 
 def headline(found: Inspection) -> str:
@@ -43,26 +28,57 @@ def headline(found: Inspection) -> str:
     )
 
 
-def row_accounts(coverage: Coverage) -> list[tuple[str, int, str]]:
-    """Every row's fate: a label, a count and an explanation."""
-    used = ("starts a transition", coverage.transitions, "A decision, followed by the next decision point.")
-    return [
-        used,
-        *((f"dropped: {reason}", count, REASONS[reason]) for reason, count in coverage.dropped.items()),
-    ]
-
-
-def state_summary(found: Inspection, limit: int) -> tuple[list[str], list[list[str]]]:
+def findings(found: Inspection) -> list[str]:
+    """The average effects, or why there are none, and what the table is worth to a trial."""
     study = found.study
-    headers = ["#", "State", "People", "Transitions"]
-    rows = []
-    for state in _busiest(found, limit):
+    if not found.outcome_sd:
+        lines = [f"There is no treatment effect to estimate, as {_no_effect(found)}."]
+    else:
+        lines = [_average_effect(found, action, found.outcome_sd) for action in range(1, study.n_actions)]
+    if found.effective_sample_size is not None:
+        lines.append(
+            f"As a previous study, its {counted(found.decisions, 'decision')} would at first be worth about "
+            f"{found.effective_sample_size:,.0f} of a new trial's (its effective sample size)."
+        )
+    return lines
+
+
+def trends(found: Inspection) -> list[str]:
+    lines = []
+    for curve in found.curves:
+        for action in range(1, found.study.n_actions):
+            if (slope := curve.slopes.at(action - 1)) and slope.sign:
+                name, moves = found.study.action_names[action], "rises" if slope.sign > 0 else "falls"
+                lines.append(
+                    f"The effect of {name} {moves} with {curve.name}: it changes by {with_interval(slope)} "
+                    "for each unit."
+                )
+    if found.curves and not lines:
+        names = ", ".join(curve.name for curve in found.curves)
+        lines.append(f"The effect shows no clear straight trend in {names}.")
+    return lines
+
+
+def state_tables(found: Inspection, limit: int) -> list[tuple[list[str], list[list[str]]]]:
+    """The data in each state, and then its effects, with a row for each dose, and its best action."""
+    study, coverage, advice = found.study, [], []
+    several = bool(found.outcome_sd) and study.n_actions > 2
+    for state in busiest(found, limit):
+        first = [str(state), study.state_name(state)]
         counts = " / ".join(f"{count:,}" for count in found.transition_counts[state])
-        rows.append([str(state), study.state_name(state), f"{found.participants_by_state[state]:,}", counts])
-        if found.policy:
-            best, certainty = found.best_action(state), found.certainty(state)
-            rows[-1] += ["–", "–"] if best is None else [str(study.actions[best]), chance(certainty or 0)]
-    return headers + ["Best action", "Chance"] * bool(found.policy), rows
+        coverage.append([*first, f"{found.participants_by_state[state]:,}", counts])
+        best = found.best_action(state)
+        last = ["–", "–"] if best is None else [str(study.actions[best]), chance(found.certainty(state) or 0)]
+        for action in range(1, study.n_actions if found.outcome_sd else 2):
+            effect = [with_interval(found.effect(state, action))] * bool(found.outcome_sd)
+            advice.append([*first, *([str(study.actions[action])] if several else []), *effect, *last])
+            first = last = ["", ""]
+    headers = ["#", "State", *["Dose"] * several, *["Effect (95% interval)"] * bool(found.outcome_sd)]
+    tables = [
+        (["#", "State", "People", "Transitions"], coverage),
+        ([*headers, "Best action", "Chance"], advice),
+    ]
+    return tables[: 2 if found.policy else 1]
 
 
 def cautions(found: Inspection) -> list[str]:
@@ -90,27 +106,49 @@ def cautions(found: Inspection) -> list[str]:
 
 
 def write_inspection(found: Inspection, path: str | Path) -> None:
-    from bhtpr.report.page import write_page
+    study, states, figure = found.study, busiest(found, ROWS_SHOWN), None
+    if found.curves:
+        from bhtpr.report.effect_curves import effect_curves
 
-    sureness = [found.sureness(state) for state in range(found.study.n_states)]
-    write_page(
+        figure = effect_curves(study, found.curves)
+    doses = range(1, study.n_actions)
+    write_study_page(
         path,
         "inspection.html",
         found=found,
-        study=found.study,
+        study=study,
         headline=headline(found),
-        accounts=row_accounts(found),
+        findings=findings(found),
+        trends=trends(found),
         cautions=cautions(found),
-        states=_busiest(found, STATES_SHOWN),
-        busiest=max(int(found.transition_counts.max()), 1),
-        sureness=sureness,
+        states=states,
+        reach=axis_reach(found.effect(state, action) for state in (None, *states) for action in doses),
+        figure=figure,
+        most_transitions=max(int(found.transition_counts.max()), 1),
+        sureness=[found.sureness(state) for state in range(study.n_states)],
         clear=CLEAR,
         leaning=LEANING,
-        amount=amount,
-        with_range=with_range,
-        chance=chance,
     )
 
 
-def _busiest(found: Inspection, limit: int) -> list[int]:
-    return sorted(np.argsort(-found.decision_counts.sum(axis=1), kind="stable")[:limit].tolist())
+def busiest(found: Inspection, rows: int) -> list[int]:
+    order = np.argsort(-found.decision_counts.sum(axis=1), kind="stable")
+    return sorted(order[: states_in(rows, found.study)].tolist())
+
+
+def _average_effect(found: Inspection, action: int, outcome_sd: float) -> str:
+    effect, name = found.effect(action=action), effect_name(found.study, action)
+    if effect is None:
+        return f"The {name} is unknown: the table has no {COMPARISONS}."
+    return (
+        f"The average {name} is {with_interval(effect, '95% interval ')}, or "
+        f"{effect.estimate / outcome_sd:z.2f} standard deviations: {DIRECTIONS[effect.sign]}."
+    )
+
+
+def _no_effect(found: Inspection) -> str:
+    if found.study.n_actions < 2:
+        return "the study has fewer than two actions"
+    if found.study.reward.table:
+        return "the rewards are a known table"
+    return "the outcome never varies" if found.outcome_counts.any() else "there are no outcomes"

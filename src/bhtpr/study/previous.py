@@ -13,10 +13,10 @@ from bhtpr.study.variables import (
     Codes,
     ColumnName,
     Cuts,
+    FeatureSource,
     Label,
     Markers,
     Number,
-    Source,
     StateVariable,
     missing_markers,
 )
@@ -51,17 +51,17 @@ class PreviousVariable(Settings):
             raise ValueError("give `column` with one of `codes`, `cuts` and `scale`, or give `value` alone.")
         return self
 
-    def source(self, variable: StateVariable, markers: Markers) -> Source:
+    def source(self, variable: StateVariable, markers: Markers) -> FeatureSource:
         place, missing = f"previous.state.{variable.column}", missing_markers(markers, variable.missing)
         column = self.column or variable.column or ""
         if self.value is not None:
-            return Source("", constant=_feature(variable, self.value, place))
+            return FeatureSource("", constant=_feature(variable, self.value, place))
         if self.codes:
             if len({meaning(code) for code in self.codes}) < len(self.codes):
                 raise ValueError(f"{place}: two of the codes mean the same. Keep one.")
             values = [_feature(variable, value, place) for value in self.codes.values()]
             codes = Codes({code: index for index, code in enumerate(self.codes)}, missing, "codes")
-            return Source(column, missing, codes, np.append(values, np.nan))
+            return FeatureSource(column, missing, codes, np.append(values, np.nan))
         if self.cuts:
             if variable.is_number:
                 raise ValueError(f"{place}: this study uses it without cuts, so give `scale` instead.")
@@ -69,7 +69,7 @@ class PreviousVariable(Settings):
                 raise ValueError(
                     f"{place}: give {variable.size - 1} cuts, to make as many ranges as this study has."
                 )
-            return Source(column, missing, None, np.append(variable.level_values, np.nan), self.cuts)
+            return FeatureSource(column, missing, None, np.append(variable.level_values, np.nan), self.cuts)
         if self.scale and variable.levels:
             raise ValueError(f"{place}: `scale` is for numbers. Give `codes` for levels.")
         return variable.source(markers)._replace(column=column, scale=self.scale or 1.0)
@@ -85,18 +85,18 @@ class PublishedEstimate(Settings):
     outcome_sd: Positive | None = None
 
 
-class Previous(Settings):
+class PreviousStudies(Settings):
     columns: PreviousColumns = PreviousColumns()
     actions: dict[str, Label] | None = None  # the previous study's code = this study's action
     state: dict[str, PreviousVariable] = Field(default_factory=dict)
     missing: Markers | None = None
     time: TimeRules | None = None
     table: TableFormat | None = None
-    published: tuple[PublishedEstimate, ...] = Field((), max_length=MAX_PREVIOUS_STUDIES)
+    published: tuple[PublishedEstimate, ...] = Field(default=(), max_length=MAX_PREVIOUS_STUDIES)
 
     @property
     def describes_a_table(self) -> bool:
-        return self != Previous(published=self.published)
+        return self != PreviousStudies(published=self.published)
 
 
 def position_of(actions: Codes, value: Any, place: str) -> int:

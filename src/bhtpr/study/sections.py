@@ -30,7 +30,7 @@ TimeColumns = Annotated[
 ]
 
 
-class Columns(Settings):
+class ColumnNames(Settings):
     participant: ColumnName
     time: TimeColumns
     action: ColumnName | None = None

@@ -15,17 +15,17 @@ from bhtpr.errors import InputError
 from bhtpr.files.cells import MISSING_TEXT, meaning, number, quoted
 from bhtpr.files.headers import simplified
 from bhtpr.files.settings import Settings, did_you_mean, load_settings, parse_settings, validate_settings
-from bhtpr.study.previous import Previous, PreviousVariable, position_of
+from bhtpr.study.previous import PreviousStudies, PreviousVariable, position_of
 from bhtpr.study.protocol import Protocol
-from bhtpr.study.sections import Columns, Margins, Reward, TableFormat, TimeRules
+from bhtpr.study.sections import ColumnNames, Margins, Reward, TableFormat, TimeRules
 from bhtpr.study.times import natural_order, time_of
 from bhtpr.study.variables import (
     MISSING,
     Codes,
     ContextError,
+    FeatureSource,
     Label,
     Markers,
-    Source,
     StateVariable,
     distinct,
     missing_markers,
@@ -45,12 +45,12 @@ class Study(Settings):
     actions: Annotated[tuple[Label, ...], Field(max_length=MAX_ACTIONS), AfterValidator(distinct)] = ()
     horizon: Annotated[int, Field(ge=1, le=10**9, strict=True)] | None = None
     missing: Markers = ()
-    columns: Columns
+    columns: ColumnNames
     state: tuple[StateVariable, ...] = Field((), max_length=100)
     reward: Reward = Reward()
     time: TimeRules = TimeRules()
     table: TableFormat = TableFormat()
-    previous: Previous = Previous()
+    previous: PreviousStudies = PreviousStudies()
     margins: Margins = Margins()
     policy: Protocol = Protocol()
 
@@ -110,11 +110,11 @@ class Study(Settings):
         return costs - costs[0]
 
     @cached_property
-    def sources(self) -> tuple[Source, ...]:
+    def sources(self) -> tuple[FeatureSource, ...]:
         """One for each state variable. That of a derived variable gives NaN, for the engine to fill in."""
         return tuple(variable.source(self.missing) for variable in self.state)
 
-    def previous_sources(self) -> tuple[Source, ...]:
+    def previous_sources(self) -> tuple[FeatureSource, ...]:
         markers = self.missing if self.previous.missing is None else self.previous.missing
         changes = (self.previous.state.get(variable.key, PreviousVariable()) for variable in self.state)
         return tuple(change.source(each, markers) for change, each in zip(changes, self.state, strict=True))
@@ -144,7 +144,7 @@ class Study(Settings):
         return self.time.model_copy(update={"cycles": cycles | self.time.cycles})
 
     def state_name(self, state: int) -> str:
-        parts = []
+        parts: list[str] = []
         for variable in reversed(self.state):
             state, level = divmod(state, variable.size)
             parts += variable.level_names[level : level + 1]

@@ -101,7 +101,7 @@ class Codes:
         return index
 
 
-class Source(NamedTuple):
+class FeatureSource(NamedTuple):
     """Where a feature comes from: a column of codes, a column of numbers, or with no column a constant."""
 
     column: str
@@ -217,14 +217,14 @@ class StateVariable(Settings):
         between = (f"{low} ≤ {name} < {high}" for low, high in pairwise(cuts))
         return (f"{name} < {cuts[0]}", *between, f"{name} ≥ {cuts[-1]}")
 
-    def source(self, missing: Iterable[Any] = ()) -> Source:
+    def source(self, missing: Iterable[Any] = ()) -> FeatureSource:
         markers = missing_markers(missing, self.missing)
         if not self.levels:
-            return Source(self.column or "", markers)
+            return FeatureSource(self.column or "", markers)
         indexes = {level: index for index, level in enumerate(self.all_levels)}
         other = None if self.other is None else [*map(meaning, indexes)].index(meaning(self.other))
         codes = Codes(indexes, markers, "levels", other)
-        return Source(self.key, markers, codes, np.append(self.level_values, np.nan))
+        return FeatureSource(self.key, markers, codes, np.append(self.level_values, np.nan))
 
 
 def roundest_median(values: np.ndarray) -> float:

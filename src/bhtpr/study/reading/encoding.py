@@ -7,7 +7,7 @@ import numpy as np
 from bhtpr.files.rows import Rows
 from bhtpr.study.reading.layout import Layout
 from bhtpr.study.spec import Study
-from bhtpr.study.variables import Source, availability_of
+from bhtpr.study.variables import FeatureSource, availability_of
 
 
 def label_columns(layout: Layout) -> list[str]:
@@ -47,7 +47,7 @@ def encode(study: Study, rows: Rows, layout: Layout, controls: Sequence[str]) ->
     return arrays | {f"control {column}": rows.numbers(column, layout.missing) for column in controls}
 
 
-def _feature(rows: Rows, source: Source) -> np.ndarray | float:
+def _feature(rows: Rows, source: FeatureSource) -> np.ndarray | float:
     if not source.column:
         return source.constant
     if source.codes:

@@ -11,7 +11,7 @@ from bhtpr.files.cells import MISSING_TEXT
 from bhtpr.files.headers import simplified
 from bhtpr.study.sections import TableFormat, TimeRules
 from bhtpr.study.spec import Study
-from bhtpr.study.variables import Codes, Source, missing_markers
+from bhtpr.study.variables import Codes, FeatureSource, missing_markers
 
 EXPORT_MARK = "bhtpr_export"
 EXPORT_VERSION = 1
@@ -30,7 +30,7 @@ class Layout:
     available: str | None
     probability: str | None
     reward: str | None
-    sources: tuple[Source, ...]
+    sources: tuple[FeatureSource, ...]
     actions: Codes
     missing: frozenset
     missing_outcomes: frozenset

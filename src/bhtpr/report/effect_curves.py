@@ -1,0 +1,34 @@
+"""The treatment effect against each number of the state."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from bhtpr.analysis.effects import EffectCurve
+from bhtpr.report.style import GREY, PALETTE, legend_below, line_style, new_figure, plain
+from bhtpr.study.spec import Study
+
+MOST_PANELS = 24
+
+
+def effect_curves(study: Study, curves: Sequence[EffectCurve]) -> Figure:
+    """A panel for each number, with as many doses as there are colours."""
+    curves, doses = curves[:MOST_PANELS], study.action_names[1 : 1 + len(PALETTE)]
+    columns = min(len(curves), 2 if len(curves) == 4 else 3)
+    figure, panels = new_figure(-(-len(curves) // columns), columns, panel=(4.2, 3.0), sharey=True)
+    for axes in panels[len(curves) :]:
+        axes.set_visible(False)
+    for axes, curve in zip(panels, curves, strict=False):
+        axes.axhline(0, color=GREY, linewidth=1)
+        for dose, name in enumerate(doses):
+            means, reach = curve.effects.mean[:, dose], curve.effects.reach()[:, dose]
+            # Doses stand a little apart, or their intervals would hide each other.
+            places = curve.medians + 0.012 * np.ptp(curve.medians) * (dose - (len(doses) - 1) / 2)
+            shown = np.where(np.isnan(reach), np.nan, means)
+            axes.errorbar(places, shown, reach, marker="o", capsize=3, label=plain(name), **line_style(dose))
+        axes.set_xlabel(plain(curve.name), wrap=True)
+    for axes in panels[::columns]:
+        axes.set_ylabel(f"Effect on {plain(study.reward.column)}", wrap=True)
+    legend_below(figure)
+    return figure
