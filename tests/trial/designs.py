@@ -25,8 +25,11 @@ class Design:
     timestamps: bool = False
     seed: int = 0
     extra: str = ""
+    numbers: bool = False  # steps without cuts, and derived features
 
     def study(self):
+        kinds = ["treatment", "outcome"][: 1 + (self.reward == "decision")]
+        derived = "".join(f'[[state]]\nname = "recent {k}"\nrecent = "{k}"\nhalf_life = 3\n' for k in kinds)
         return Study.from_text(f"""
             horizon = 20
             actions = {list(range(self.n_actions))}
@@ -43,9 +46,9 @@ class Design:
             levels = ["home", "away"]
             [[state]]
             column = "steps"
-            cuts = [100]
+            {derived if self.numbers else "cuts = [100]"}
             [reward]
-            {REWARDS[self.reward]}
+            {"table = [0, 1]" if self.numbers and self.reward == "table" else REWARDS[self.reward]}
             [policy]
             method = "{self.method}"
             update_every = 7

@@ -20,10 +20,18 @@ from bhtpr.trial.store.database import FORMAT
 from tests.trial.designs import METHODS, REWARDS, Design
 from tests.trial.server import empty_database
 
+DESIGNS = [
+    Design(method, reward, n_actions=2 + seed // 2 % 2, timestamps=seed % 5 == 1, seed=seed)
+    for seed, (method, reward) in enumerate(product(METHODS, REWARDS))
+]
+
+
+def previous_of(design):
+    return None if design.seed % 7 == 3 else design.previous_table()
+
 
 def eventful_trial(design, db, export):
-    previous = None if design.seed % 7 == 3 else design.previous_table()
-    with Trial.create(design.study(), previous, db=db, keep_schedule=False) as trial:
+    with Trial.create(design.study(), previous_of(design), db=db, keep_schedule=False) as trial:
         design.run(trial, range(6))
         if design.seed % 2:
             trial.erase("person-3")
@@ -50,9 +58,8 @@ def postgresql_text(url):
 def main():
     with TemporaryDirectory() as name:
         folder = Path(name)
-        for seed, (method, reward) in enumerate(product(METHODS, REWARDS)):
-            design = Design(method, reward, n_actions=2 + seed // 2 % 2, timestamps=seed % 5 == 1, seed=seed)
-            stem = folder / f"{method}-{reward}"
+        for design in DESIGNS:
+            stem = folder / f"{design.method}-{design.reward}"
             eventful_trial(design, f"{stem}.db", f"{stem}.sqlite.csv")
             Path(f"{stem}.sqlite.sql").write_text(sqlite_text(f"{stem}.db"))
             with empty_database(os.environ["BHTPR_TEST_POSTGRES"]) as url:

@@ -1,37 +1,69 @@
-import math
+"""Given the same draws, a Cohort, a rehearsal and a live Trial make the same decisions."""
 
-import polars as pl
+from itertools import product
+
+import numpy as np
 import pytest
-from bhtpr.study.observations import Observations
+from polars import read_parquet
+from polars.testing import assert_frame_equal
 
-from bhtpr import Trial
-from bhtpr.rehearsal import rehearse_once
-from bhtpr.study.reading import read_records
-from bhtpr.trial.protocol import FrozenProtocol
-from tests.trial.cohort import make_study, previous_table
+from bhtpr import Cohort, Trial
+from tests.trial.designs import METHODS, REWARDS, Design
 
-CONTEXTS = [{"place": place, "steps": steps} for place in ("home", "away") for steps in (0, 150)]
+AMENDMENTS = [
+    {"bounds": (0.1, 0.7)},
+    {"cap": [{"doses": 1, "within": 2}]},
+    {"method": "pooled"},
+    {"run_in": 30},
+]
+DESIGNS = [
+    Design(method, reward, n_actions, timestamps, seed, "run_in = 2" * (seed % 5 < 2), numbers=seed % 3 == 0)
+    for seed, (method, reward, n_actions, timestamps) in enumerate(
+        product(METHODS, REWARDS, (2, 3), (False, True))
+    )
+]
 
 
-@pytest.mark.parametrize("method", ["mixture", "bhtpr", "pooled", "no-transfer", "fixed"])
-def test_given_the_same_draws_participants_get_what_was_rehearsed(method, tmp_path, monkeypatch):
-    study = make_study(f'method = "{method}"\nupdate_every = 25\ncap = [{{doses = 2, within = 4}}]')
-    table = previous_table().with_columns(free=pl.col("point") % 7 > 0)
-    previous = Observations.from_records(study, read_records(study, table))
-    rehearsed = rehearse_once(study, previous, participants=8, decisions=30, seed=3).to_dicts()
-    draws = {(str(row["participant"]), row["time"]): row["draw"] for row in rehearsed}
-    monkeypatch.setattr(FrozenProtocol, "draw", lambda _, *key: draws[key])
-    last_outcomes = {}
-    with Trial.create(study, table, db=tmp_path / "trial.db", keep_schedule=False) as trial:
-        for row in rehearsed:
-            participant, time = row["participant"], row["time"]
-            if not math.isnan(outcome := last_outcomes.get(participant, math.nan)):
-                trial.record_outcome(participant, time - 1, outcome)
-            answer = trial.decide(participant, time, CONTEXTS[row["state"]], row["available"])
-            assert (answer.action, answer.policy) == (row["action"], row["policy"])
-            assert answer.probabilities[answer.action] == pytest.approx(row["probability"], abs=1e-12)
-            last_outcomes[participant] = row["outcome"]
-            trial.update(only_if_due=True)
-        status = trial.status()
-    assert status["policy"] == 9
-    assert min(status["reasons"]["dose cap"], status["reasons"]["unavailable"]) > 0
+@pytest.mark.parametrize("design", DESIGNS, ids=lambda design: "-".join(map(str, vars(design).values())))
+def test_a_cohort_and_a_trial_agree(design, tmp_path):
+    study, rng, waiting = design.study(), np.random.default_rng(design.seed), []
+    previous = [
+        Design(**vars(design) | {"seed": seed}).previous_table() for seed in range(design.seed % 7 % 3)
+    ]
+    cohort, points = Cohort(study, previous), [*range(24)]
+    # One decision point comes late.
+    points.insert(11, points.pop(8))
+    with Trial.create(study, previous, db=tmp_path / "trial.db", keep_schedule=False) as trial:
+        for point in points:
+            names = [f"person-{each}" for each in rng.permutation(min(2 + point, 5)) if rng.random() > 0.1]
+            time, available = design.time(point), rng.random(len(names)) > 0.2
+            contexts = [design.context(rng, point) for _ in names]
+            sent = [each | {"steps": None} if rng.random() < 0.05 else each for each in contexts]
+            answers = [
+                trial.decide(name, time, *rest) for name, *rest in zip(names, sent, available, strict=True)
+            ]
+            columns = {name: [each[name] for each in sent] for name in ("place", "steps", "week")}
+            batch = cohort.decide(
+                names, time, columns, available, [trial._seed.draw(n, study.time_of(time)) for n in names]
+            )
+            assert batch.actions.tolist() == [answer.action for answer in answers]
+            for name, context, answer in zip(names, contexts, answers, strict=True):
+                for _ in range(rng.integers(3) * design.has_outcome(point)):
+                    waiting.append((name, time, design.outcome(rng, context, answer.action)))
+            rng.shuffle(waiting)
+            while len(waiting) > 3:
+                trial.record_outcome(*waiting[-1])
+                cohort.record_outcomes(*waiting.pop())
+            assert cohort.update(only_if_due=True) == trial.update(only_if_due=True)
+            if point == 16:
+                amendment = AMENDMENTS[design.seed // 4 % (2 if design.method == "pooled" else 4)]
+                cohort.amend(**amendment)
+                trial.amend(**amendment)
+        trial.export(tmp_path / "log.parquet")
+        replay, status = trial.replay(), trial.status()
+    live = read_parquet(tmp_path / "log.parquet")
+    assert_frame_equal(cohort.export().drop("logged_at"), live.drop("logged_at"), rel_tol=0, abs_tol=1e-10)
+    assert (replay.difference, replay.policies) == (None, status["policy"] + 1)
+    assert min(status["policy"] - 5, status["reasons"]["dose cap"], status["reasons"]["unavailable"]) > 0
+    learns = design.method != "fixed" and design.reward == "decision"
+    assert live.filter(live["reason"].is_null())["probability"].n_unique() > learns

@@ -10,6 +10,7 @@ from scipy import stats
 import bhtpr
 from bhtpr import Study, Trial
 from bhtpr.trial.errors import ConflictError, NotFoundError, RequestError
+from bhtpr.trial.messages import DecisionRequest, OutcomeRequest
 from tests.trial.cohort import HOME, make_study, study_text
 from tests.trial.conftest import only
 
@@ -71,7 +72,7 @@ def test_draws_are_uniform_and_depend_on_the_secret_seed(new_trial, sql, tmp_pat
     doses = sum(answer.action for answer in answers)
     assert stats.binomtest(doses, 900, answers[0].probabilities[1]).pvalue > 1e-6
     with Trial.create(trial.study, db=tmp_path / "other.db") as other:
-        assert other._protocol.draw("p0", 0) != trial._protocol.draw("p0", 0)
+        assert other._seed.draw("p0", 0) != trial._seed.draw("p0", 0)
 
 
 def assert_capped(doses):
@@ -140,3 +141,47 @@ def test_an_episode_takes_one_final_outcome(new_trial):
         trial.record_outcome("p1", 1, 3)
     assert trial.update() == 1
     assert trial.status()["missing_outcomes"] == 1
+
+
+@only("sqlite")
+def test_an_outcome_out_of_range_is_refused_and_a_wild_one_is_pointed_out(new_trial, sql):
+    trial = new_trial(make_study(top="missing = [-1024]", reward="range = [-10, 720]\ncost = 2.0"))
+    for time in range(30):
+        trial.decide("p1", time, HOME)
+        trial.record_outcome("p1", time, time % 4)
+    with pytest.raises(RequestError, match=r"^reward: .* -10 to 720\.$"):
+        trial.record_outcome("p1", 0, 721)
+    assert (trial.status()["wild_outcomes"], sql("SELECT sum(reward) FROM outcomes")) == (0, [(43,)])
+    trial.record_outcome("p1", 0, 720)
+    trial.record_outcome("p1", 1, -1024)
+    assert [alert["message"][:14] for alert in trial.status()["alerts"] if "wild" in alert["message"]] == [
+        "1 wild outcome"
+    ]
+
+
+@only("sqlite")
+def test_a_derived_feature_is_stored_and_sees_only_what_was_logged_before(new_trial, sql):
+    trial = new_trial('[[state]]\nname = "lately"\nrecent = "outcome"\nhalf_life = 1')
+    for time in range(3):
+        trial.decide("p1", time, HOME)
+        if time:
+            trial.record_outcome("p1", time - 1, 3 * time)
+    trial.record_outcome("p1", 2, 12)
+    trial.decide("p1", 3, HOME)
+    trial.record_outcome("p1", 0, 100)
+    stored = [json.loads(features)[-1] for (features,) in sql("SELECT features FROM decisions ORDER BY time")]
+    assert stored == [None, None, 3, pytest.approx((12 + 6 / 2 + 3 / 4) / 1.75)]
+    assert trial.replay().ok
+
+
+def test_requests_in_one_call_are_answered_in_order(new_trial):
+    trial = new_trial("bounds = [0.98, 0.99]\ncap = [{doses = 1}]")
+    asked = [
+        DecisionRequest(participant=name, time=time, context=HOME)
+        for time in (0, 1, 2, 3, 3)
+        for name in "ab"
+    ]
+    outcome = OutcomeRequest(participant="a", time=3, reward=1.0)
+    early, *answers, receipt = trial.answer([outcome, *asked, outcome])
+    assert (type(early), receipt.recorded, answers[-2:]) == (NotFoundError, True, answers[-4:-2])
+    assert (sum(answer.action for answer in answers[:8]), trial.replay().decisions) == (2, 8)

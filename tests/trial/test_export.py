@@ -3,11 +3,12 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 import pytest
-from bhtpr.study.observations import Observations
 
 from bhtpr import Study, Trial
+from bhtpr.engine import export
+from bhtpr.engine.growing_log import LogAt
+from bhtpr.engine.tables import read_previous
 from bhtpr.study.reading import read_records
-from bhtpr.trial import export, learning
 from bhtpr.trial.store import database
 from tests.trial.cohort import HOME, make_study, run_cohort, study_text
 from tests.trial.conftest import only
@@ -45,15 +46,15 @@ def test_the_export_is_what_was_answered_in_the_shape_that_wcls_takes(new_trial,
 
 
 @only("sqlite")
-def test_the_export_is_the_next_trials_previous_study(new_trial, exported, tmp_path, monkeypatch):
-    monkeypatch.setattr(learning, "ROWS_AT_ONCE", 30)
-    trial = new_trial()
+def test_the_export_is_the_next_trials_previous_study(new_trial, exported, tmp_path):
+    trial = new_trial('[[state]]\nname = "dosage"\nrecent = "treatment"\nhalf_life = 3')
     run_cohort(trial)
     path, _ = exported(trial)
-    with trial._database.reading() as connection:
-        learned_from, _ = learning.observations_in(trial.study, trial._history.read(connection))
-    read = Observations.from_records(trial.study, read_records(trial.study, path, previous=True))
-    np.testing.assert_equal(tuple(read), tuple(learned_from))
+    engine, _, entry = trial._ledger.snapshot()
+    ((live, _),) = LogAt(engine.log, entry).changes(0)
+    live, (read,) = live[np.lexsort((live.time, live.participant))], read_previous(trial.study, path)
+    for name in ("participant", "state", "action", "outcome", "linked", "features", "probabilities", "trace"):
+        np.testing.assert_allclose(getattr(read.log, name), getattr(live, name), atol=1e-12, err_msg=name)
     with Trial.create(trial.study, path, db=tmp_path / "next.db") as following:
         assert following.decide("p1", 0, HOME).probabilities != [0.5, 0.5]
 

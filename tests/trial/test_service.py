@@ -208,7 +208,7 @@ def test_a_cohort_over_http_overturns_a_wrong_study_then_exports_and_replays(new
 @only("sqlite")
 def test_an_unexpected_fault_is_logged_without_its_message(new_trial, monkeypatch, caplog):
     trial = new_trial(make_study())
-    monkeypatch.setattr(trial._protocol, "rule", lambda situation: {}[situation.participant])
+    monkeypatch.setattr(trial._seed, "draw", lambda participant, time: {}[participant])
     app = create_app(trial, Keys(KEY))
 
     async def statuses():

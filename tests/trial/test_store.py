@@ -1,4 +1,3 @@
-import sqlite3
 import stat
 from contextlib import closing
 from pathlib import Path
@@ -50,17 +49,6 @@ def test_a_newer_format_is_refused(new_trial, sql, db):
     sql(f"UPDATE {FORMAT_TABLE} SET version_num = '999'")
     with pytest.raises(InputError, match="Upgrade bhtpr"):
         Trial(db)
-
-
-def test_a_saved_trial_of_format_1_opens_replays_and_carries_on(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
-        connection.executescript((Path(__file__).parent / "format_1.sql").read_text())
-    with Trial(tmp_path / "old.db") as trial:
-        replay = trial.replay()
-        assert replay.ok, replay
-        assert (replay.policies, replay.not_recomputable) == (3, [1])
-        assert replay.decisions == trial.status()["decisions"] > 20
-        assert trial.decide("newcomer", 0, HOME).policy == 3
 
 
 @only("sqlite")

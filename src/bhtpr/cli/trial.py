@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bhtpr.errors import require
+from bhtpr.errors import InputError, require
 
 if TYPE_CHECKING:
     from bhtpr.trial.trial import Trial
@@ -34,14 +34,18 @@ def _open(db: str) -> "Trial":
 def create(
     study: Annotated[Path, typer.Argument(help="The study file.")],
     db: Db,
-    previous: Annotated[Path | None, typer.Option(help="The previous study's table.")] = None,
+    previous: Annotated[
+        list[Path] | None, typer.Option(help="A previous study's table. Repeat it for several.")
+    ] = None,
 ) -> None:
-    """Start a trial: freeze its protocol, its previous study and a secret seed."""
+    """Start a trial: freeze its protocol, its previous studies and a secret seed."""
+    from bhtpr.report.monitoring_words import previous_study_lines
     from bhtpr.trial import Trial
 
     with Trial.create(study, previous, db=db) as trial:
-        reuse = f"{trial.previous_decisions:,} decisions from a previous study"
-        typer.echo(f"Created the trial, with the method {trial.study.policy.method} and {reuse}.")
+        typer.echo(f"Created the trial, with the method {trial.study.policy.method}.")
+        for line in previous_study_lines(trial.status()) or ["It has no previous study."]:
+            typer.echo(line)
     typer.echo("Next, set BHTPR_API_KEY and run bhtpr serve with the same --db.")
 
 
@@ -60,7 +64,7 @@ def _print_status(found: dict[str, Any], actions: Any) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    from bhtpr.report.monitoring import headlines, states_to_show
+    from bhtpr.report.monitoring_words import amendment_lines, headlines, previous_study_lines, states_to_show
 
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(found["name"], style="bold")
@@ -76,6 +80,8 @@ def _print_status(found: dict[str, Any], actions: Any) -> None:
     if len(found["states"]) > MOST_STATES_PRINTED:
         states.caption = "The most visited states. --json has them all."
     console.print(counts, "", states, "")
+    for lines in filter(None, (previous_study_lines(found), amendment_lines(found))):
+        console.print(*lines, "", sep="\n")
     for alert in found["alerts"]:
         console.print(f"{alert['level'].upper()}: {alert['message']}", style=alert["level"])
     if not found["alerts"]:
@@ -87,6 +93,56 @@ def update(db: Db) -> None:
     """Learn from the log now, and put the new policy in force."""
     with _open(db) as trial:
         typer.echo(f"Policy {trial.update()} is in force.")
+
+
+@trial_app.command()
+def amend(
+    db: Db,
+    study: Annotated[
+        Path | None, typer.Argument(help="A copy of the study file with an edited policy table.")
+    ] = None,
+    method: Annotated[str | None, typer.Option(help="The new method, which learns at once.")] = None,
+    bounds: Annotated[
+        tuple[float, float] | None, typer.Option(help="The new bounds.", metavar="LOW HIGH")
+    ] = None,
+    fallback: Annotated[float | None, typer.Option(help="The new fallback probability of treatment.")] = None,
+    cap: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Replaces all caps: 2/5 is 2 doses in any 5 points, 40 is 40 in all. Repeat it, or: none."
+        ),
+    ] = None,
+    run_in: Annotated[int | None, typer.Option(help="The new number of decision points in a run-in.")] = None,
+    update_every: Annotated[
+        int | None, typer.Option(help="The new number of decisions between updates.")
+    ] = None,
+    update_automatically: Annotated[
+        bool | None, typer.Option(help="Whether a server keeps the schedule.")
+    ] = None,
+    reason: Annotated[str | None, typer.Option(help="Why, for the log. Name no participant.")] = None,
+) -> None:
+    """Log a change to the bounds, caps, schedule or method. It holds from the next decision."""
+    from bhtpr.report.monitoring_words import amendment_lines
+
+    given = {
+        "method": method,
+        "bounds": bounds,
+        "fallback": fallback,
+        "cap": cap and [_cap(each) for each in cap if each.lower() != "none"],
+        "run_in": run_in,
+        "update_every": update_every,
+        "update_automatically": update_automatically,
+    }
+    with _open(db) as trial:
+        number = trial.amend(study, reason=reason, **{k: v for k, v in given.items() if v is not None})
+        typer.echo(amendment_lines(trial.status())[number - 1])
+
+
+def _cap(text: str) -> dict[str, int]:
+    try:
+        return dict(zip(("doses", "within"), map(int, text.split("/", 1)), strict=False))
+    except ValueError:
+        raise InputError(f"--cap {text!r}: write DOSES/POINTS such as 2/5, DOSES alone, or none.") from None
 
 
 @trial_app.command()

@@ -87,16 +87,21 @@ class Engine:
         log, participants = self.log, rows["participant"].copy()
         if self._derives:
             latest = log.find(participants, rows["time"].copy())[1]
-            derive_features(self.study, features, log.rows, latest, rows["episode"])
-            # Nothing more is worked out about someone who has left.
-            features[log.participants["withdrawn"][participants]] = np.nan
+            derive_features(self.study, features, log.rows, latest, rows["episode"].copy())
         rows["state"] = states = self.study.states_of(features)
         rows["policy"] = self.number
         preferences = self._preferences(self.in_force, features, states, participants)
         probabilities = deciding.decide(
-            rows, preferences, log.rows, log.participants, self.limits, *self._rules, self.paused
+            rows, features, preferences, log.rows, log.participants, self.limits, *self._rules, self.paused
         )
         return Decisions(rows, features, probabilities)
+
+    def load_kernels(self) -> None:
+        """Decide for nobody, so that the first real decision does not wait for a kernel to load."""
+        decided, none = self.decide(new_rows(0), self.log.features[:0]), np.zeros(0, np.int64)
+        self.log.row_at(0, 0)
+        self.log.add_decisions(decided)
+        self.log.add_outcomes(none, none, np.zeros(0))
 
     def log_decisions(self, decided: Decisions) -> None:
         """Add them under the next entries. A live trial numbers its own, and adds them to `log` itself."""

@@ -66,6 +66,9 @@ class GrowingLog:
         """For each participant and time: its row or NONE, and their last row up to that time or NONE."""
         return timelines.find_rows(self.rows, self.participants, participants, times)
 
+    def row_at(self, participant: int, time: int) -> int:
+        return int(self.find(np.array([participant], np.int32), np.array([time]))[0][0])
+
     def add_decisions(self, new: Decisions) -> None:
         first, last = self.n_rows, self.n_rows + len(new.rows)
         with self.lock:

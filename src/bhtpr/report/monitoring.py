@@ -9,43 +9,11 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from bhtpr.report.monitoring_words import amendment_lines, headlines, previous_study_lines, states_to_show
 from bhtpr.report.page import render_page
 from bhtpr.report.style import COLOUR_MAP, line_style, new_figure, plain
 
-MOST_STATES_SHOWN = 40
 LONGEST_LABEL = 60
-
-
-def states_to_show(status: Mapping[str, Any], most: int = MOST_STATES_SHOWN) -> list[dict[str, Any]]:
-    """The most visited states, in their own order."""
-    busiest = sorted(status["states"], key=lambda state: -state["decisions"])[:most]
-    return sorted(busiest, key=lambda state: state["state"])
-
-
-def headlines(status: Mapping[str, Any]) -> list[tuple[str, str, str]]:
-    """The main counts, each as a label, a number and a remark."""
-    reasons, doses = status["reasons"], status["doses_per_participant"]
-    spread = (
-        "{least:,.0f} to {most:,.0f} a participant, median {median:g}".format(**doses)
-        if status["doses"]
-        else ""
-    )
-    barred = "{unavailable:,} unavailable, {dose cap:,} at a dose cap, {withdrawn:,} withdrawn".format(
-        **reasons
-    )
-    rows = [
-        ("Participants", "participants", "{withdrawn:,} withdrawn; {erased:,} more erased".format(**status)),
-        ("Decisions", "decisions", barred),
-        ("Doses", "doses", spread),
-        ("Missing outcomes", "missing_outcomes", f"{status['outcomes']:,} received"),
-        (
-            "Fallbacks",
-            "fallbacks",
-            "{missing context:,} for missing context, {paused:,} paused".format(**reasons),
-        ),
-        ("Policy", "policy", f"{status['method']}, made {status['policy_made'][:16].replace('T', ' ')} UTC"),
-    ]
-    return [(label, f"{status[key]:,}", remark) for label, key, remark in rows]
 
 
 def render(
@@ -62,6 +30,8 @@ def render(
         status=status,
         made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         headlines=headlines(status),
+        previous_studies=previous_study_lines(status),
+        amendments=amendment_lines(status),
         actions=actions,
         states=states,
         activity=_activity_figure(activity) if len(activity["at"]) > 1 else None,

@@ -17,10 +17,14 @@ def amended(study: Study, changes: Mapping[str, Any]) -> Study:
         if key not in AMENDABLE:
             advice = did_you_mean(key, AMENDABLE) or f" These can: {', '.join(AMENDABLE)}."
             raise InputError(f"{key!r} cannot be amended.{advice}")
-    new = study.changed("The amendment", policy=study.policy.model_dump() | dict(changes))
+    new = with_policy(study, changes)
     if not differences(study, new):
         raise InputError("The amendment changes nothing. Give a new method, bounds, caps or schedule.")
     return new
+
+
+def with_policy(study: Study, changes: Mapping[str, Any]) -> Study:
+    return study.changed("The amendment", policy=study.policy.model_dump() | dict(changes))
 
 
 def differences(old: Study, new: Study) -> dict[str, Any]:
@@ -37,4 +41,6 @@ def changes_in_file(current: Study, proposed: Study) -> dict[str, Any]:
             f"The study file differs from the trial's in {', '.join(others)}, and only [policy] can be "
             "amended. Undo the other changes, or start a new trial."
         )
-    return differences(current, proposed)
+    # A setting that the file leaves to its default stays as frozen, even if that default has since changed.
+    stated = {*AMENDABLE, *proposed.policy.model_fields_set}
+    return {key: value for key, value in differences(current, proposed).items() if key in stated}

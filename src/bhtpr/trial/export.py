@@ -6,39 +6,18 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import polars as pl
 from sqlalchemy import Connection, Row, select
 
+from bhtpr.engine.export import LOGGED, ContextTitles, context_column, fixed_columns
 from bhtpr.errors import InputError
 from bhtpr.files.archive import replacing
-from bhtpr.files.headers import simplified
 from bhtpr.files.tables import write_table
-from bhtpr.study.reading.layout import EXPORT_MARK, EXPORT_VERSION, export_name
 from bhtpr.study.spec import Study
-from bhtpr.trial.protocol import FALLBACKS
+from bhtpr.trial.store.arrays import from_texts
 from bhtpr.trial.store.database import batches
-from bhtpr.trial.store.tables import decisions, outcomes, participants
-
-# Values under yet more names go together, as JSON, in one last column.
-MOST_CONTEXT_COLUMNS = 1000
-LOGGED = pl.Schema(
-    {
-        "participant": pl.String,
-        "time": pl.Int64,
-        "episode": pl.String,
-        "available": pl.Int8,
-        "action": pl.Int8,
-        "probabilities": pl.String,
-        "reward": pl.Float64,
-        "state": pl.Int32,
-        "policy": pl.Int32,
-        "reason": pl.String,
-        "sent_reason": pl.String,
-        "draw": pl.Float64,
-        "logged_at": pl.Float64,
-        "version": pl.String,
-    }
-)
+from bhtpr.trial.store.tables import Event, decisions, events, outcomes, participants
 
 
 def export(study: Study, connection: Connection, path: Path) -> None:
@@ -64,70 +43,37 @@ def _frames(study: Study, connection: Connection) -> Iterator[pl.DataFrame]:
         "participant": participants.c.name,
         "reward": reward.order_by(outcomes.c.entry.desc()).limit(1).scalar_subquery(),
     }
+    columns["amendment"] = decisions.c.entry
     query = (
-        select(*(columns[name] for name in LOGGED), decisions.c.context)
+        select(*(columns[name] for name in (*LOGGED, "probabilities", "features", "context")))
         .join_from(decisions, participants, participants.c.number == decisions.c.participant)
         .order_by(participants.c.name, decisions.c.time)
     )
-    context = _ContextColumns(study, _fixed_columns(study, []).columns)
+    amended_at = sorted(
+        connection.scalars(select(events.c.entry).where(events.c.kind == Event.AMENDMENT.value))
+    )
+    empty = _fixed_columns(study, [], amended_at)
+    titles = ContextTitles(study, empty.columns)
     for rows in chain([[]], batches(connection, query)):
-        yield _fixed_columns(study, rows).hstack(context.of(rows))
+        yield _fixed_columns(study, rows, amended_at).hstack(_context_columns(titles, rows))
 
 
-def _fixed_columns(study: Study, rows: Sequence[Row]) -> pl.DataFrame:
-    logged = pl.DataFrame(list(zip(*rows, strict=True))[:-1] or None, LOGGED, orient="col")
-    chances = pl.col("probabilities").str.strip_chars("[]").str.split(", ").cast(pl.List(pl.Float64))
-    fell_back = pl.col("reason").is_in([reason.value for reason in FALLBACKS]).fill_null(False)
-    each = range(study.n_actions if study.n_actions > 2 else 0)
-    return logged.select(
-        "participant",
-        pl.col("time").cast(pl.Datetime("us", "UTC") if study.time.is_timestamp else pl.Int64),
-        *(["episode"] if study.columns.episode else []),
-        "available",
-        "action",
-        chances.list.slice(1).list.sum().alias("probability"),
-        *(chances.list.get(action).alias(f"probability_{action}") for action in each),
-        "reward",
-        "policy",
-        "state",
-        fell_back.cast(pl.Int8).alias("fallback"),
-        "reason",
-        pl.col("sent_reason").alias("unavailable_reason"),
-        "draw",
-        (pl.col("logged_at") * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC")),
-        "version",
-        pl.repeat(EXPORT_VERSION, pl.len(), dtype=pl.Int8).alias(EXPORT_MARK),
+def _fixed_columns(study: Study, rows: Sequence[Row], amended_at: list[int]) -> pl.DataFrame:
+    *logged, entries, chances, features, _ = list(zip(*rows, strict=True)) or [()] * (len(LOGGED) + 3)
+    frame = pl.DataFrame(
+        [*map(list, logged), np.searchsorted(amended_at, entries).tolist()], LOGGED, orient="col"
     )
+    derived = any(variable.recent for variable in study.state)
+    found = from_texts(features, len(study.state)) if derived else np.zeros(0)
+    return fixed_columns(study, frame, from_texts(chances, study.n_actions), found)
 
 
-class _ContextColumns:
-    """Gives every name in the contexts a column, the study's own first, clashing with no other."""
-
-    def __init__(self, study: Study, fixed: Sequence[str]) -> None:
-        self._titles = {name: export_name(name) for name in study.context_columns}
-        self._taken = {simplified(title) for title in (*fixed, *self._titles.values())}
-
-    def of(self, rows: Sequence[Row]) -> list[pl.Series]:
-        contexts = json.loads(f"[{','.join(row[-1] for row in rows)}]")
-        names = dict.fromkeys(chain.from_iterable(contexts))
-        for name in names:
-            if name not in self._titles and len(self._titles) < MOST_CONTEXT_COLUMNS:
-                title = export_name(name)
-                while simplified(title) in self._taken:
-                    title = f"context_{title}"
-                self._titles[name] = title
-                self._taken.add(simplified(title))
-        columns = [_column(title, [c.get(name) for c in contexts]) for name, title in self._titles.items()]
-        if names.keys() - self._titles.keys():
-            others = [{name: c[name] for name in c if name not in self._titles} for c in contexts]
-            columns.append(pl.Series("other_context", [json.dumps(other) for other in others]))
-        return columns
-
-
-def _column(title: str, values: list) -> pl.Series:
-    """A column of the narrowest type that holds every value."""
-    types = set(map(type, values))
-    holders = ((str, pl.String), (float, pl.Float64), (int, pl.Int64), (bool, pl.Boolean))
-    return pl.Series(
-        title, values, next((held for kind, held in holders if kind in types), pl.Null), strict=False
-    )
+def _context_columns(titles: ContextTitles, rows: Sequence[Row]) -> list[pl.Series]:
+    contexts = json.loads(f"[{','.join(row[-1] for row in rows)}]")
+    names = dict.fromkeys(chain.from_iterable(contexts))
+    titled = titles.including(names)
+    columns = [context_column(title, [c.get(name) for c in contexts]) for name, title in titled.items()]
+    if names.keys() - titled.keys():
+        others = [{name: c[name] for name in c if name not in titled} for c in contexts]
+        columns.append(pl.Series("other_context", [json.dumps(other) for other in others]))
+    return columns

@@ -119,6 +119,10 @@ class OutcomeRequest(ParticipantRequest):
     reward: Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER), BeforeValidator(_plain)]
 
 
+class AmendmentRequest(Request):
+    reason: Annotated[str, StringConstraints(max_length=LONGEST_TEXT, pattern=_NAME_PATTERN)] | None
+
+
 class TrialDecision(BaseModel):
     """The answer, which is the same for every retry."""
 
@@ -126,7 +130,9 @@ class TrialDecision(BaseModel):
     probabilities: list[float] = Field(description="What the action was drawn with, in the study's order.")
     available: bool = Field(description="False if treatment was ruled out.")
     fallback: bool = Field(description="True if the protocol's fixed probabilities were used.")
-    reason: str | None = Field(description="unavailable, dose cap, withdrawn, paused or missing context.")
+    reason: str | None = Field(
+        description="withdrawn, unavailable, dose cap, paused, missing context or run-in."
+    )
     state: int | None
     policy: int = Field(description="The number of the policy in force.")
 

@@ -1,30 +1,27 @@
-"""Recomputing every policy and decision from the log."""
+"""Recomputing every policy and decision from the log, in one pass."""
 
-import heapq
 import json
-from array import array
-from bisect import bisect
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
-from operator import itemgetter
+from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Row, select
 
-from bhtpr.study.observations import Observations
-from bhtpr.study.policy import Snapshot
+from bhtpr.engine.engine import REASONS
+from bhtpr.engine.growing_log import Decisions
+from bhtpr.study.spec import Study
+from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import StorageError
-from bhtpr.trial.history import History, events_in
-from bhtpr.trial.learning import learn
-from bhtpr.trial.protocol import FrozenProtocol, Ruling, Situation, unpack
-from bhtpr.trial.standing import Standing
-from bhtpr.trial.store.database import batches
-from bhtpr.trial.store.tables import Event, decisions, participants, policies
+from bhtpr.trial.mirror import DAMAGE, ENTRIES_AT_ONCE, LoggedDecision, Mirror, previous_studies
+from bhtpr.trial.standing import LoggedEvent, events_after
+from bhtpr.trial.store import statements as sql
+from bhtpr.trial.store.tables import Event
+from bhtpr.trial.stored_policies import StoredPolicy
 
-# Another processor may round a policy's last digits differently. Decisions are compared exactly.
-TOLERANCE = 1e-9
+# Another processor, or a sum taken in another order, rounds the last digits differently.
+DECISION_TOLERANCE, POLICY_TOLERANCE = 1e-9, 1e-7
+DECISION, OUTCOME, EVENT = range(3)
+SENT = len(LoggedDecision._fields)  # after these come the context and the availability that were sent
 
 
 @dataclass
@@ -33,8 +30,10 @@ class Replay:
 
     policies: int = 0
     decisions: int = 0
-    # Policies learned from data that have since been erased. Their decisions are still checked against them.
+    # Two kinds of policy that cannot be made again. Their decisions are still checked against them.
     not_recomputable: list[int] = field(default_factory=list)
+    earlier_learner: list[int] = field(default_factory=list)
+    amendments: int = 0
     difference: str | None = None
 
     @property
@@ -47,23 +46,31 @@ class Replay:
     def __str__(self) -> str:
         lines = [self.difference or "The replay matches the log."]
         lines.append(f"Recomputed as logged: {self.policies:,} policies and {self.decisions:,} decisions.")
-        if self.not_recomputable:
-            runs = np.split(self.not_recomputable, np.flatnonzero(np.diff(self.not_recomputable) > 1) + 1)
-            spans = ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
-            lines.append(f"Policies learned from erased data, which can no longer be recomputed: {spans}.")
+        if self.amendments:
+            lines.append(f"Amendments followed: {self.amendments:,}.")
+        for numbers, kind in (
+            (self.not_recomputable, "learned from erased data"),
+            (self.earlier_learner, "made by an earlier learner"),
+        ):
+            if numbers:
+                runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+                spans = ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
+                lines.append(f"Policies {kind}, which can no longer be recomputed: {spans}.")
         return "\n".join(lines)
 
 
 class Replayer:
-    def __init__(self, protocol: FrozenProtocol, connection: Connection, history: History) -> None:
-        self._protocol = protocol
-        self._connection = connection
-        self._history = history
-        self._events = events_in(connection)
+    def __init__(self, study: Study, seed: SecretSeed, query: sql.Query) -> None:
+        self._seed, self._query = seed, query
+        self._mirror = Mirror(study, previous_studies(study, query))
+        self._events = events_after(query, 0)
         self._erasures = [event for event in self._events if event.kind == Event.ERASURE]
-        self._standing = Standing()
-        self._timelines: dict[int, tuple[array, array]] = defaultdict(lambda: (array("q"), array("b")))
-        self._last: tuple[Snapshot, int] | None = None
+        self._names: dict[int, str] = {}
+        # Entries that wait to be checked together, as no decision among them depends on another of them.
+        self._decisions: list[Sequence[Any]] = []
+        self._outcomes: list[Sequence[Any]] = []
+        self._busy: set[int] = set()
+        self._outcomes_matter = any(variable.recent == "outcome" for variable in study.state)
         self._result = Replay()
 
     def run(self) -> Replay:
@@ -71,98 +78,128 @@ class Replayer:
         return self._result
 
     def _differences(self) -> Iterator[str]:
-        query = select(decisions, participants.c.name).order_by(decisions.c.entry)
-        query = query.outerjoin(participants, participants.c.number == decisions.c.participant)
-        logged = chain.from_iterable(batches(self._connection, query))
-        gap, gap_message = self._first_gap()
-        for entry, check, row in heapq.merge(
-            ((row.entry, self._follow_event, row) for row in self._events),
-            ((row.entry, self._check_decision, row) for row in logged),
-            key=itemgetter(0),
-        ):
-            if entry > gap:
-                break
-            yield from check(row)
-        if gap_message:
-            yield gap_message
+        last = absent = 0
+        for entry, kind, row in self._entries():
+            for gap in range(last + 1, entry):
+                absent += 1
+                if not any(erasure.subject <= gap < erasure.entry for erasure in self._erasures):
+                    yield from self._check_waiting()
+                    yield f"Entry {gap} is missing from the log."
+            last = entry
+            if kind == OUTCOME:
+                self._outcomes.append(row)
+                continue
+            is_next = kind == EVENT or row[1] in self._busy or (self._outcomes_matter and self._outcomes)
+            if is_next or len(self._decisions) == ENTRIES_AT_ONCE:
+                yield from self._check_waiting()
+            if kind == EVENT:
+                yield from self._follow(row)
+            else:
+                self._decisions.append(row)
+                self._busy.add(row[1])
+        yield from self._check_waiting()
+        if unexplained := absent - sum(erasure.removed for erasure in self._erasures):
+            yield f"The number of entries is off by {unexplained}, allowing for erasures."
 
-    def _first_gap(self) -> tuple[int, str | None]:
-        """The entry from which the numbering shows rows to have been removed, other than by an erasure."""
-        history = self._history
-        present = np.zeros(history.through + 1, bool)
-        present[history.decisions["entry"]] = present[history.outcomes["entry"]] = True
-        present[[event.entry for event in self._events]] = True
-        gaps = np.flatnonzero(~present)[1:]
-        unexplained = len(gaps) - sum(erasure.removed for erasure in self._erasures)
-        if not unexplained:
-            return history.through, None
-        for erasure in self._erasures:
-            gaps = gaps[(gaps < erasure.subject) | (gaps > erasure.entry)]
-        if len(gaps):
-            return gaps[0], f"Entry {gaps[0]} is missing from the log."
-        return history.through, f"The number of entries is off by {unexplained}, allowing for erasures."
+    def _entries(self) -> Iterator[tuple[int, int, Any]]:
+        query, events = self._query, self._events[::-1]
+        for low in range(0, max(sql.last_entries(query)), ENTRIES_AT_ONCE):
+            between = {"low": low, "high": low + ENTRIES_AT_ONCE}
+            enrolled = query(sql.PARTICIPANTS_BETWEEN, **between).fetchall()
+            self._mirror.enrol(enrolled)
+            self._names.update((number, name) for number, name in enrolled)
+            found = [(row[0], DECISION, row) for row in query(sql.REQUESTS_BETWEEN, **between).fetchall()]
+            found += [(row[0], OUTCOME, row) for row in query(sql.OUTCOMES_BETWEEN, **between).fetchall()]
+            while events and events[-1].entry <= between["high"]:
+                found.append((events[-1].entry, EVENT, events.pop()))
+            yield from sorted(found, key=lambda each: each[0])
 
-    def _follow_event(self, event: Row) -> Iterator[str]:
+    def _follow(self, event: LoggedEvent) -> Iterator[str]:
         if event.kind == Event.POLICY:
             yield from self._check_policy(event.subject)
-        self._standing.apply(event.entry, event.kind, event.subject)
+        try:
+            self._mirror.follow(event)
+        except DAMAGE:
+            yield f"The {event.kind} at entry {event.entry} is damaged."
+        self._result.amendments = len(self._mirror.standing.amendments)
 
     def _check_policy(self, number: int) -> Iterator[str]:
-        row = self._connection.execute(select(policies).where(policies.c.number == number)).first()
-        if row is None or number != self._standing.policy + 1:
-            yield f"Policy {self._standing.policy + 1} is missing."
-            return
+        engine, result = self._mirror.engine, self._result
+        if number != engine.number + 1:
+            yield f"Policy {engine.number + 1} is missing."
         try:
-            stored = Snapshot(**unpack(row.arrays))
-        except (StorageError, TypeError):
-            yield f"Policy {number} is damaged."
-            return
-        last, self._last = self._last, (stored, row.through)
-        if any(erasure.subject <= row.through < erasure.entry for erasure in self._erasures):
-            self._result.not_recomputable.append(number)
-            return
-        if last is None:
-            again = self._protocol.policy.update(Observations.empty())
-        else:
-            again = learn(self._protocol, self._history.until(row.through), *last)
-        for name, ours, theirs in zip(Snapshot._fields, again, stored, strict=True):
-            if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=TOLERANCE, atol=TOLERANCE):
-                yield f"Policy {number} (made by bhtpr {row.version}) differs in its {name}."
-        self._result.policies += 1
+            stored = StoredPolicy.read(self._query, number)
+            if stored.learner != engine.policy.version:
+                result.earlier_learner.append(number)
+            elif any(erasure.subject <= stored.through < erasure.entry for erasure in self._erasures):
+                result.not_recomputable.append(number)
+            else:
+                engine.adopt(again := engine.learn(stored.through), number)
+                for name in sorted({*again.state.parameters, *stored.parameters}):
+                    ours, theirs = again.state.parameters[name], stored.parameters[name]
+                    if ours.shape != theirs.shape or _differ(ours, theirs, POLICY_TOLERANCE).any():
+                        yield f"Policy {number} (made by bhtpr {stored.version}) differs in its {name}."
+                result.policies += 1
+            engine.adopt(stored.restored(engine, self._mirror.first_study), number)
+        except StorageError as error:
+            yield str(error)
+        except DAMAGE:
+            yield f"Policy {number} is damaged. Restore a backup."
 
-    def _check_decision(self, row: Row) -> Iterator[str]:
+    def _check_waiting(self) -> Iterator[str]:
+        if self._decisions:
+            yield from self._check_decisions(self._decisions)
         try:
-            logged = {**row._mapping, "probabilities": json.loads(row.probabilities)}
-            again = {"policy": self._standing.policy, **self._rule_again(row)._asdict()}
-            problems = [
-                f"{name} is logged as {logged[name]} but recomputes as {value}"
-                for name, value in again.items()
-                if logged[name] != value
-            ]
-        except (ValueError, TypeError, AttributeError):
-            problems = ["it is damaged"]
-        if problems:
-            yield (
-                f"The decision for participant {row.name!r} at time {row.time} (entry {row.entry}) differs: "
-                f"{'; '.join(problems)}."
+            self._mirror.add_outcomes(self._outcomes)
+        except DAMAGE:
+            yield f"An outcome in entries {self._outcomes[0][0]} to {self._outcomes[-1][0]} is damaged."
+        self._decisions, self._outcomes, self._busy = [], [], set()
+
+    def _check_decisions(self, rows: Sequence[Sequence[Any]]) -> Iterator[str]:
+        try:
+            logged = self._mirror.decoded([row[:SENT] for row in rows])
+            again = self._decide_again(rows, logged)
+        except (*DAMAGE, AssertionError):
+            if len(rows) == 1:
+                yield self._about(rows[0], "it is damaged")
+            for row in rows:
+                yield from self._check_decisions([row])
+            return
+        differs = {name: logged.rows[name] != again.rows[name] for name in _COMPARED}
+        for name in ("features", "probabilities"):
+            differs[name] = _differ(getattr(again, name), getattr(logged, name), DECISION_TOLERANCE).any(
+                axis=1
             )
-        self._result.decisions += 1
+        for index in np.flatnonzero(np.any(list(differs.values()), axis=0)).tolist():
+            problems = (
+                f"{name} is logged as {_shown(logged, name, index)} but recomputes as {_shown(again, name, index)}"
+                for name in differs
+                if differs[name][index]
+            )
+            self._result.decisions += index
+            yield self._about(rows[index], "; ".join(problems))
+        self._mirror.engine.log.add_decisions(logged)
+        self._result.decisions += len(rows)
 
-    def _rule_again(self, row: Row) -> Ruling:
-        protocol, standing = self._protocol, self._standing
-        if self._last is None:
-            raise ValueError("no policy is in force")
-        withdrawn = row.participant in standing.withdrawn
-        near: tuple = ((), ())
-        if reach := protocol.policy.cap_reach:
-            times, actions = self._timelines[row.participant]
-            place = bisect(times, row.time)
-            window = slice(max(place - reach, 0), place + reach)
-            near = times[window], actions[window]
-            times.insert(place, row.time)
-            actions.insert(place, row.action > 0)
-        state = None if withdrawn else protocol.state_of(json.loads(row.context))
-        table = self._last[0].probabilities
-        return protocol.rule(
-            Situation(row.name, row.time, state, row.sent_available, withdrawn, standing.paused, table, *near)
-        )
+    def _decide_again(self, rows: Sequence[Sequence[Any]], logged: Decisions) -> Decisions:
+        study, asked = self._mirror.first_study, logged.rows.copy()
+        asked["available"] = [row[SENT + 1] for row in rows]
+        asked["draw"] = [self._seed.draw(self._names[row[1]], row[2]) for row in rows]
+        features = np.array([study.features_of(json.loads(row[SENT])) for row in rows], np.float64)
+        return self._mirror.engine.decide(asked, features)
+
+    def _about(self, row: Sequence[Any], problem: str) -> str:
+        who = self._names.get(row[1])
+        return f"The decision for participant {who!r} at time {row[2]} (entry {row[0]}) differs: {problem}."
+
+
+_COMPARED = ("policy", "state", "available", "reason", "draw", "action")
+
+
+def _differ(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> np.ndarray:
+    return ~np.isclose(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def _shown(decisions: Decisions, name: str, index: int) -> Any:
+    value = (decisions.rows[name] if name in _COMPARED else getattr(decisions, name))[index].tolist()
+    return REASONS[value] if name == "reason" else value

@@ -1,26 +1,61 @@
 """What the events so far imply for the next decision."""
 
-from dataclasses import dataclass, field
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+from bhtpr.study.amendments import with_policy
+from bhtpr.study.spec import Study
+from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.tables import Event
 
 
-@dataclass
-class Standing:
-    last_event: int = 0
-    last_erasure: int = 0
-    policy: int = -1
-    paused: bool = False
-    withdrawn: set[int] = field(default_factory=set)
+class LoggedEvent(NamedTuple):
+    entry: int
+    kind: str
+    subject: Any
+    removed: Any
+    note: Any
+    logged_at: float
 
-    def apply(self, entry: int, kind: str, subject: int) -> None:
-        self.last_event = entry
-        if kind == Event.POLICY:
-            self.policy = subject
-        elif kind in (Event.PAUSE, Event.RESUME):
-            self.paused = kind == Event.PAUSE
-        elif kind == Event.WITHDRAWAL:
-            self.withdrawn.add(subject)
-        elif kind == Event.ERASURE:
-            self.last_erasure = entry
-            self.withdrawn.discard(subject)
+
+class Standing(NamedTuple):
+    study: Study  # as amended
+    last_event: int = 0
+    policy: int = -1
+    policy_made: float = 0.0
+    failure: str | None = None  # of the latest update
+    paused: bool = False
+    withdrawn: frozenset[int] = frozenset()
+    erasures: tuple[LoggedEvent, ...] = ()
+    amendments: tuple[LoggedEvent, ...] = ()
+
+    def after(self, events: Iterable[LoggedEvent]) -> "Standing":
+        standing = self
+        for event in events:
+            standing = standing._replace(last_event=event.entry, **standing._changes(event))
+        return standing
+
+    def _changes(self, event: LoggedEvent) -> dict[str, Any]:
+        match event.kind:
+            case Event.POLICY:
+                return {"policy": event.subject, "policy_made": event.logged_at, "failure": None}
+            case Event.FAILED_UPDATE:
+                return {"failure": event.note}
+            case Event.WITHDRAWAL:
+                return {"withdrawn": self.withdrawn | {event.subject}}
+            case Event.ERASURE:
+                return {"withdrawn": self.withdrawn - {event.subject}, "erasures": (*self.erasures, event)}
+            case Event.AMENDMENT:
+                study = with_policy(self.study, json.loads(event.note)["changes"])
+                return {"study": study, "amendments": (*self.amendments, event)}
+        return {"paused": event.kind == Event.PAUSE}
+
+    @property
+    def basis_of_learning(self) -> tuple[int, int, int]:
+        """A policy is out of date if this changed while it was being learned."""
+        return self.policy, len(self.erasures), len(self.amendments)
+
+
+def events_after(query: sql.Query, entry: int) -> list[LoggedEvent]:
+    return [LoggedEvent(*row) for row in query(sql.EVENTS_AFTER, entry=entry).fetchall()]

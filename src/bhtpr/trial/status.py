@@ -1,19 +1,20 @@
 """How a trial is going, and what needs attention. Nothing here names a participant."""
 
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Row, select
 
+from bhtpr.engine.engine import FALLBACKS, REASONS, Engine, Reason
+from bhtpr.engine.summary import summary_of, trust_in
+from bhtpr.engine.tables import FinishedStudy
 from bhtpr.study.spec import Study
-from bhtpr.trial.history import NO_STATE, REASON_CODES, History, events_in
-from bhtpr.trial.learning import latest_policy
-from bhtpr.trial.protocol import FALLBACKS, Reason, unpack
 from bhtpr.trial.standing import Standing
-from bhtpr.trial.store.tables import Event, policies
+from bhtpr.trial.store.statements import Query
+from bhtpr.trial.stored_policies import StoredPolicy
 
 # Shares are judged over the most recent decisions, so that an alert appears and clears quickly.
 RECENT = 200
@@ -23,36 +24,31 @@ FEWEST_FOR_RED = 10
 FREE_BYTES = {"red": 100e6, "yellow": 1e9}
 SILENT_HOURS = 48
 OVERDUE_MINUTES = 10
+NEW_LEARNER_DAYS = 30
 MOST_POLICIES_PLOTTED = 100
 
 
 def status_of(
-    study: Study, connection: Connection, history: History, free_bytes: int | None
+    engine: Engine, standing: Standing, previous: Sequence[FinishedStudy], free_bytes: int | None
 ) -> dict[str, Any]:
-    events, policy = events_in(connection), latest_policy(connection)
-    standing = Standing()
-    for event in events:
-        standing.apply(event.entry, event.kind, event.subject)
-    decisions, arrays = history.decisions, unpack(policy.arrays)
-    reasons = {reason: int((decisions["reason"] == REASON_CODES[reason]).sum()) for reason in Reason}
-    doses = _doses_by_participant(decisions)
-    rewarded = ~np.isnan(history.rewards())
+    study, decisions, summary = standing.study, engine.log.decisions.rows, summary_of(engine, previous)
+    counts = np.bincount(decisions["reason"], minlength=len(REASONS)).tolist()
+    reasons = dict(zip(REASONS[1:], counts[1:], strict=True))
+    doses = np.bincount(decisions["participant"], decisions["action"] > 0)
+    rewarded = ~np.isnan(decisions["outcome"])
     missing = _missing_outcomes(study, decisions, rewarded)
-    visits = np.bincount(decisions["state"] - NO_STATE, minlength=study.n_states + 1)[1:]
     alerts = [
-        *_trouble_with_updates(study, history, events, policy),
-        *_trouble_with_data(decisions, missing),
+        *_trouble_with_updates(engine, standing, decisions),
+        *_trouble_with_data(decisions, missing[: -len(doses)], summary["wild_outcomes"]),
         *_trouble_with_running(decisions, standing, free_bytes),
     ]
     return {
         "name": study.name,
-        "method": study.policy.method,
         "paused": standing.paused,
-        "policy": policy.number,
-        "policy_made": datetime.fromtimestamp(policy.logged_at, UTC).isoformat(timespec="seconds"),
+        "policy_made": _moment(standing.policy_made),
         "participants": len(doses),
         "withdrawn": len(standing.withdrawn),
-        "erased": sum(event.kind == Event.ERASURE for event in events),
+        "erased": len(standing.erasures),
         "decisions": len(decisions),
         "available": int(decisions["available"].sum()),
         "doses": int(doses.sum()),
@@ -63,30 +59,18 @@ def status_of(
         "outcomes": int(rewarded.sum()),
         "missing_outcomes": int(missing.sum()),
         "fallbacks": sum(reasons[reason] for reason in FALLBACKS),
-        "reasons": {reason.value: number for reason, number in reasons.items()},
+        "reasons": reasons,
         "alerts": [{"level": level, "message": message} for level, message in sorted(alerts)],
-        "states": [
-            {
-                "state": state,
-                "name": study.state_name(state),
-                "decisions": int(visits[state]),
-                "trust": float(arrays["weights"][state]),
-                "probabilities": arrays["probabilities"][state].tolist(),
-            }
-            for state in range(study.n_states)
+        "amendments": [
+            {"number": each.subject, "made": _moment(each.logged_at), **json.loads(each.note)}
+            for each in standing.amendments
         ],
+        **summary,
     }
 
 
-def _enrolments(decisions: np.ndarray) -> np.ndarray:
-    """Which decisions are a participant's first."""
-    return decisions["participant"] == decisions["entry"]
-
-
-def _doses_by_participant(decisions: np.ndarray) -> np.ndarray:
-    participants = decisions["participant"][_enrolments(decisions)]
-    dosed = decisions["participant"][decisions["action"] > 0]
-    return np.bincount(np.searchsorted(participants, dosed), minlength=len(participants))
+def _moment(logged_at: float) -> str:
+    return datetime.fromtimestamp(logged_at, UTC).isoformat(timespec="seconds")
 
 
 def _missing_outcomes(study: Study, decisions: np.ndarray, rewarded: np.ndarray) -> np.ndarray:
@@ -94,32 +78,44 @@ def _missing_outcomes(study: Study, decisions: np.ndarray, rewarded: np.ndarray)
     if study.known_rewards is not None:
         return np.zeros(0, bool)
     if study.reward.at == "episode_end":
-        episodes = decisions["participant"].astype(np.uint64) << 32 | decisions["episode"].astype(np.uint32)
+        episodes = decisions["episode"]
         firsts = np.sort(np.unique(episodes, return_index=True)[1])
         return ~np.isin(episodes[firsts], episodes[rewarded])
-    return ~rewarded[decisions["available"] == 1]
+    return ~rewarded[decisions["available"]]
 
 
 def _trouble_with_updates(
-    study: Study, history: History, events: list[Row], policy: Row
+    engine: Engine, standing: Standing, decisions: np.ndarray
 ) -> Iterator[tuple[str, str]]:
-    last = [event for event in events if event.kind in (Event.POLICY, Event.FAILED_UPDATE)][-1]
-    waiting = history.decisions["logged_at"][len(history.until(policy.through).decisions) :]
-    every = study.policy.update_every
-    if last.kind == Event.FAILED_UPDATE:
-        yield "red", f"The last update failed ({last.note}). Policy {policy.number} stays in force."
+    assert engine.in_force is not None
+    waiting = decisions["logged_at"][engine.log.count_rows(engine.in_force.through) :]
+    every = standing.study.policy.update_every
+    if standing.failure:
+        yield "red", f"The last update failed ({standing.failure}). Policy {standing.policy} stays in force."
     elif len(waiting) >= every and time.time() - waiting[every - 1] > 60 * OVERDUE_MINUTES:
         yield "yellow", f"An update is overdue, by {len(waiting):,} decisions. Run: bhtpr trial update"
+    for each in standing.amendments:
+        if "learner" in json.loads(each.note) and time.time() - each.logged_at < NEW_LEARNER_DAYS * 86400:
+            yield (
+                "yellow",
+                f"The learner changed with an upgrade of bhtpr on {_moment(each.logged_at)[:10]}, logged as "
+                f"amendment {each.subject}. Policies made since then use a new model. Report it in the protocol.",
+            )
 
 
-def _trouble_with_data(decisions: np.ndarray, missing: np.ndarray) -> Iterator[tuple[str, str]]:
-    blind = decisions["reason"][decisions["available"] == 1][-RECENT:] == REASON_CODES[Reason.MISSING_CONTEXT]
+def _trouble_with_data(decisions: np.ndarray, missing: np.ndarray, wild: int) -> Iterator[tuple[str, str]]:
+    """`missing` leaves out as many as there are participants, whose latest may not have happened yet."""
+    blind = decisions["reason"][decisions["available"]][-RECENT:] == REASONS.index(Reason.MISSING_CONTEXT)
     if level := _level(blind, MISSING_CONTEXT_SHARES):
         yield level, f"{blind.sum()} of the last {len(blind)} available decisions had missing context."
-    # Each participant's latest outcome may simply not have happened yet.
-    due = missing[: -_enrolments(decisions).sum()][-RECENT:]
-    if level := _level(due, MISSING_OUTCOME_SHARES):
+    if level := _level(due := missing[-RECENT:], MISSING_OUTCOME_SHARES):
         yield level, f"{due.sum()} of the last {len(due)} outcomes that were due are missing."
+    if wild:
+        yield (
+            "yellow",
+            f"{wild:,} wild outcome(s) lie far from all the rest. Their influence is bounded. "
+            "Sort the export by `reward` to find them, and correct any that is a fault.",
+        )
 
 
 def _level(troubled: np.ndarray, shares: dict[str, float]) -> str | None:
@@ -144,20 +140,20 @@ def _trouble_with_running(
         )
 
 
-def trust_over_time(connection: Connection, last: int, states: list[int]) -> tuple[list[int], np.ndarray]:
+def trust_over_time(study: Study, query: Query, last: int, states: list[int]) -> tuple[list[int], np.ndarray]:
     """Policy numbers, spread evenly up to `last`, and each one's trust in these states."""
     numbers = np.unique(np.linspace(0, last, MOST_POLICIES_PLOTTED).round().astype(int)).tolist()
-    stored = (connection.scalar(select(policies.c.arrays).where(policies.c.number == n)) for n in numbers)
-    return numbers, np.array([unpack(arrays)["weights"][states] for arrays in stored])
+    stored = (StoredPolicy.read(query, number).parameters for number in numbers)
+    return numbers, np.array([trust_in(study, parameters)[states] for parameters in stored])
 
 
-def activity_over_time(history: History) -> dict[str, np.ndarray]:
+def activity_over_time(engine: Engine) -> dict[str, np.ndarray]:
     """Running totals, at a few hundred evenly spaced decisions."""
-    decisions = history.decisions
+    decisions = engine.log.decisions.rows
     rows = np.linspace(0, len(decisions) - 1, min(len(decisions), 300)).astype(int)
     return {
         "at": (1e3 * decisions["logged_at"][rows]).astype("datetime64[ms]"),
-        "participants": _enrolments(decisions).cumsum(dtype=np.int32)[rows],
+        "participants": np.maximum.accumulate(decisions["participant"])[rows] + 1,
         "decisions": rows + 1,
         "doses": (decisions["action"] > 0).cumsum(dtype=np.int32)[rows],
     }

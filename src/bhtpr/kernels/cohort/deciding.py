@@ -66,6 +66,7 @@ def bounded(preferences: np.ndarray, limits: np.ndarray) -> np.ndarray:
 @allocating_kernel
 def decide(
     new: np.ndarray,
+    features: np.ndarray,
     preferences: np.ndarray,
     rows: np.ndarray,
     participants: np.ndarray,
@@ -92,7 +93,10 @@ def decide(
                     rows, before, after, row.time, doses, within, by_index
                 )
         if person.withdrawn:
-            row.reason = WITHDRAWN
+            # Nothing more is kept about someone who has left.
+            row.reason, row.state = WITHDRAWN, NONE
+            for column in range(features.shape[1]):
+                features[index, column] = math.nan
         elif not row.available:
             row.reason = UNAVAILABLE
         elif capped:

@@ -47,13 +47,12 @@ def _documented(*problems: int, body: type[BaseModel] | None = None) -> dict[str
 
 def create_app(trial: Trial, keys: Keys) -> FastAPI:
     """The service for an open trial, which it closes when it shuts down."""
-    commits = GroupCommit(trial.answer)
+    commits = GroupCommit(trial)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with trial, commits:
-            # Starts the schedule and loads the kernel, so that the first decision waits for neither.
-            trial.answer([])
+        with trial:
+            trial.start()
             yield
 
     app = FastAPI(

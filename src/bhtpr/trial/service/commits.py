@@ -1,55 +1,56 @@
 """Group commit: the requests that arrive during one commit share the next."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from queue import SimpleQueue
-from threading import Thread
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
+
+from bhtpr.trial.trial import Trial
 
 MAX_GROUP = 256
 Waiting = tuple[Any, asyncio.Future]
 
 
 class GroupCommit:
-    """Runs `write` on its own thread. It takes requests, and gives each an answer or an exception."""
+    """Commits on the event loop, as handing over to a thread takes as long, unless it would have to wait."""
 
-    def __init__(self, write: Callable[[Sequence[Any]], Sequence[Any]]) -> None:
-        self._write = write
-        self._queue: SimpleQueue[Waiting | None] = SimpleQueue()
-
-    def __enter__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._thread = Thread(target=self._work, name="bhtpr-commits", daemon=True)
-        self._thread.start()
-
-    def __exit__(self, *_: object) -> None:
-        self._queue.put(None)
-        self._thread.join()
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._waiting: list[Waiting] = []
+        self._busy = False
 
     def submit(self, request: Any) -> asyncio.Future:
-        answer = self._loop.create_future()
-        self._queue.put((request, answer))
+        loop = asyncio.get_running_loop()
+        self._waiting.append((request, answer := loop.create_future()))
+        if not self._busy:
+            self._busy = True
+            loop.call_soon(self._commit, loop)
         return answer
 
-    def _work(self) -> None:
-        while True:
-            taken = [self._queue.get()]
-            while len(taken) < MAX_GROUP and not self._queue.empty():
-                taken.append(self._queue.get())
-            if group := [waiting for waiting in taken if waiting]:
-                self._commit(group)
-            if None in taken:
-                return
-
-    def _commit(self, group: list[Waiting]) -> None:
+    def _commit(self, loop: asyncio.AbstractEventLoop) -> None:
+        group, self._waiting = self._waiting[:MAX_GROUP], self._waiting[MAX_GROUP:]
+        requests = [request for request, _ in group]
         try:
-            results = self._write([request for request, _ in group])
+            results = self._trial.try_answer(requests)
         except Exception as error:
             results = [error] * len(group)
-        self._loop.call_soon_threadsafe(_hand_back, group, results)
+        if results is None:
+            job = loop.run_in_executor(None, self._trial.answer, requests)
+            job.add_done_callback(partial(self._after_waiting, loop, group))
+        else:
+            self._hand_back(loop, group, results)
 
+    def _after_waiting(
+        self, loop: asyncio.AbstractEventLoop, group: list[Waiting], job: asyncio.Future
+    ) -> None:
+        self._hand_back(loop, group, [job.exception()] * len(group) if job.exception() else job.result())
 
-def _hand_back(group: list[Waiting], results: Sequence[Any]) -> None:
-    for (_, answer), result in zip(group, results, strict=True):
-        if not answer.cancelled():
-            (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)
+    def _hand_back(
+        self, loop: asyncio.AbstractEventLoop, group: list[Waiting], results: Sequence[Any]
+    ) -> None:
+        for (_, answer), result in zip(group, results, strict=True):
+            if not answer.cancelled():
+                (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)
+        self._busy = bool(self._waiting)
+        if self._busy:
+            loop.call_soon(self._commit, loop)

@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from sqlalchemy import ClauseElement, Connection, Engine, Row, Select, inspect, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from bhtpr.errors import InputError, require
 from bhtpr.trial.errors import StorageError
-from bhtpr.trial.store import tables
+from bhtpr.trial.store import statements, tables
+from bhtpr.trial.store.statements import NewRows, Query
 
-FORMAT = "1"
+FORMAT = "2"
 FORMAT_TABLE = "bhtpr_format"
 LOCK_WAIT_SECONDS = 60
 BATCH_ROWS = 2000
@@ -36,15 +37,16 @@ class Writing:
         self._sql = cache(lambda statement: str(statement.compile(engine)))
         self.changed = False
 
-    def begin(self, sql: str) -> Self:
-        self.changed = False
-        self.cursor.execute(sql)
-        return self
-
     def run(self, statement: ClauseElement, **values: Any) -> Any:
         """Run a statement that is a module constant, with every value bound by name."""
         self.changed |= statement.is_dml
         return self.cursor.execute(self._sql(statement), values)
+
+    def insert(self, new: NewRows) -> None:
+        for statement, rows in zip(statements.ADD_ROWS, new, strict=True):
+            if rows:
+                self.changed = True
+                self.cursor.executemany(self._sql(statement), rows)
 
 
 class Database:
@@ -81,7 +83,7 @@ class Database:
     def _begin_writing(self) -> Writing:
         if self._writing is not None:
             try:
-                return self._writing.begin(self.begin_writing)
+                return self._begin(self._writing)
             except self.engine.dialect.loaded_dbapi.Error as error:
                 # A connection that sat idle may have been cut. Nothing was written, so a new one can try.
                 if not self.engine.dialect.is_disconnect(error, self._writing.connection, None):
@@ -89,7 +91,35 @@ class Database:
                 self._drop_writer()
         self._writing = Writing(self.engine)
         self._writing.cursor.execute(self.writer_settings)
-        return self._writing.begin(self.begin_writing)
+        return self._begin(self._writing)
+
+    def _begin(self, writing: Writing) -> Writing:
+        writing.changed = False
+        writing.cursor.execute(self.begin_writing)
+        return writing
+
+    def append(self, last_seen: int, rows: NewRows) -> bool:
+        """Commit these at once, if `last_seen` is still the last entry and the write lock is free.
+
+        False for any hindrance, which `writing` will then wait for or report.
+        """
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            done = self._writing is not None and self._append(self._writing, last_seen, rows)
+            if done and any(rows):
+                self._unwell_until = 0.0
+            return done
+        except BaseException as error:
+            self._drop_writer()
+            if not isinstance(error, self.engine.dialect.loaded_dbapi.Error):
+                raise
+            return False
+        finally:
+            self._lock.release()
+
+    def _append(self, writing: Writing, last_seen: int, rows: NewRows) -> bool:
+        raise NotImplementedError
 
     def _drop_writer(self) -> None:
         if self._writing is not None:
@@ -101,6 +131,12 @@ class Database:
         """A consistent snapshot, which blocks no writer."""
         with self._transaction(self.begin_reading) as connection:
             yield connection
+
+    @contextmanager
+    def querying(self) -> Iterator[Query]:
+        """The same snapshot, for the statements that also run under the write lock."""
+        with self.reading() as connection:
+            yield lambda statement, **values: connection.execute(statement, values)
 
     @contextmanager
     def creating(self) -> Iterator[Connection]:
@@ -121,8 +157,12 @@ class Database:
                 raise InputError(f"{self.name} holds no trial. Start one with: bhtpr trial create")
             found = connection.exec_driver_sql(f"SELECT version_num FROM {FORMAT_TABLE}").scalar()
         if found != FORMAT:
-            with self._transaction(self.begin_writing) as connection:
-                self.migrate(connection)
+            self._upgrade()
+
+    def _upgrade(self) -> None:
+        """In one transaction, so that a failure or a kill leaves the database as it was."""
+        with self._transaction(self.begin_writing) as connection:
+            self.migrate(connection)
 
     def migrate(self, connection: Connection) -> None:
         alembic = require("alembic", "serve")

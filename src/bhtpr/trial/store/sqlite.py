@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from sqlalchemy import (
     Connection,
@@ -15,7 +16,8 @@ from sqlalchemy import (
 
 from bhtpr.errors import InputError
 from bhtpr.trial.errors import StorageError
-from bhtpr.trial.store.database import LOCK_WAIT_SECONDS, Database
+from bhtpr.trial.store.database import LOCK_WAIT_SECONDS, Database, Writing
+from bhtpr.trial.store.statements import NewRows, last_entries
 
 
 class SQLite(Database):
@@ -25,18 +27,35 @@ class SQLite(Database):
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
+        self._address = f"{self.path.as_uri()}?mode=rw"
+        self._copy: TemporaryDirectory | None = None
         engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1, paramstyle="named"
         )
         super().__init__(str(path), engine)
 
-    def _connect(self, wait: float = LOCK_WAIT_SECONDS) -> sqlite3.Connection:
-        address = f"{self.path.as_uri()}?mode=rw"
-        connection = sqlite3.connect(address, wait, isolation_level=None, check_same_thread=False, uri=True)
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._address, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
         connection.executescript(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON"
         )
         return connection
+
+    def _begin(self, writing: Writing) -> Writing:
+        writing.cursor.execute(f"PRAGMA busy_timeout = {1000 * LOCK_WAIT_SECONDS}")
+        super()._begin(writing)
+        # So that `_append` never waits.
+        writing.cursor.execute("PRAGMA busy_timeout = 0")
+        return writing
+
+    def _append(self, writing: Writing, last_seen: int, rows: NewRows) -> bool:
+        writing.cursor.execute(self.begin_writing)
+        if done := max(last_entries(writing.run)) == last_seen:
+            writing.insert(rows)
+        writing.cursor.execute("COMMIT")
+        return done
 
     @contextmanager
     def creating(self) -> Iterator[Connection]:
@@ -51,6 +70,23 @@ class SQLite(Database):
         if os.access(self.path, os.W_OK):
             with self._plain_errors(), self.engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+
+    def _upgrade(self) -> None:
+        if os.access(self.path, os.W_OK):
+            return super()._upgrade()
+        # An archive stays as it is, and is read through a private copy that takes no writes either.
+        self._copy = TemporaryDirectory()
+        self.back_up(copy := Path(self._copy.name, "trial.db"))
+        self._address = f"{copy.as_uri()}?mode=rw"
+        self.engine.dispose()
+        super()._upgrade()
+        self._address = f"{copy.as_uri()}?mode=ro"
+        self.engine.dispose()
+
+    def close(self) -> None:
+        super().close()
+        if self._copy:
+            self._copy.cleanup()
 
     def compact(self) -> None:
         with self._lock, self._plain_errors(), closing(self._connect()) as connection:

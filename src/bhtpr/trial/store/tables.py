@@ -20,16 +20,24 @@ class Event(StrEnum):
     RESUME = "resume"
     WITHDRAWAL = "withdrawal"
     ERASURE = "erasure"
+    AMENDMENT = "amendment"
 
 
 trial = Table(
     "trial",
     metadata,
     Column("study", Text, nullable=False),
-    Column("previous", LargeBinary, nullable=False),
     Column("seed", Text, nullable=False),
     Column("version", Text, nullable=False),
     Column("logged_at", Double, nullable=False),
+)
+
+previous_studies = Table(
+    "previous_studies",
+    metadata,
+    Column("number", Whole, primary_key=True, autoincrement=False),
+    Column("name", Text, nullable=False),
+    Column("arrays", LargeBinary, nullable=False),
 )
 
 participants = Table(
@@ -62,6 +70,8 @@ decisions = Table(
     Column("policy", Integer, nullable=False),
     Column("version", Text, nullable=False),
     Column("logged_at", Double, nullable=False),
+    # As the policy saw them, derived ones too. Null in rows that were logged in format 1.
+    Column("features", Text),
     Index("decisions_by_participant", "participant", "time", unique=True),
 )
 
@@ -81,10 +91,11 @@ events = Table(
     metadata,
     Column("entry", Whole, primary_key=True, autoincrement=False),
     Column("kind", Text, nullable=False),
-    # A policy's number, or a participant's.
+    # The number of a policy, a participant or an amendment.
     Column("subject", Whole),
     # How many entries an erasure removed.
     Column("removed", Whole),
+    # Where an update failed, or as JSON what an amendment changed.
     Column("note", Text),
     Column("logged_at", Double, nullable=False),
     Index("events_by_subject", "kind", "subject"),
@@ -99,4 +110,6 @@ policies = Table(
     Column("version", Text, nullable=False),
     Column("logged_at", Double, nullable=False),
     Column("arrays", LargeBinary, nullable=False),
+    # The version of the method that made it.
+    Column("learner", Integer, nullable=False, server_default="1"),
 )

@@ -27,7 +27,7 @@ SAME_ROW = {
 }
 
 
-def _key(name: str) -> Column:
+def key(name: str) -> Column:
     return Column(name, Whole, primary_key=True, autoincrement=False)
 
 
@@ -39,10 +39,10 @@ def upgrade() -> None:
     op.create_table(
         "trial", *_required(study=Text, previous=LargeBinary, seed=Text, version=Text, logged_at=Double)
     )
-    op.create_table("participants", _key("number"), *_required(tag=Text), Column("name", Text))
+    op.create_table("participants", key("number"), *_required(tag=Text), Column("name", Text))
     op.create_table(
         "decisions",
-        _key("entry"),
+        key("entry"),
         *_required(participant=Whole, time=Whole),
         Column("episode", Text),
         *_required(context=Text, sent_available=Integer),
@@ -55,14 +55,14 @@ def upgrade() -> None:
     )
     op.create_table(
         "outcomes",
-        _key("entry"),
+        key("entry"),
         *_required(decision=Whole),
         Column("reward", Double),
         *_required(logged_at=Double),
     )
     op.create_table(
         "events",
-        _key("entry"),
+        key("entry"),
         *_required(kind=Text),
         Column("subject", Whole),
         Column("removed", Whole),
@@ -71,22 +71,29 @@ def upgrade() -> None:
     )
     op.create_table(
         "policies",
-        _key("number"),
+        key("number"),
         *_required(through=Whole, version=Text, logged_at=Double, arrays=LargeBinary),
     )
     op.create_index("participants_by_tag", "participants", ["tag"], unique=True)
     op.create_index("decisions_by_participant", "decisions", ["participant", "time"], unique=True)
     op.create_index("outcomes_by_decision", "outcomes", ["decision", "entry"])
     op.create_index("events_by_subject", "events", ["kind", "subject"])
-    guard = _guard_sqlite if op.get_bind().dialect.name == "sqlite" else _guard_postgresql
-    for table in SAME_ROW:
-        guard(table)
+    for table, same_row in SAME_ROW.items():
+        guard(table, same_row)
 
 
-def _guard_sqlite(table: str) -> None:
+def guard(table: str, same_row: str) -> None:
+    """Make the table append-only."""
+    if op.get_bind().dialect.name == "sqlite":
+        _guard_sqlite(table, same_row)
+    else:
+        _guard_postgresql(table)
+
+
+def _guard_sqlite(table: str, same_row: str) -> None:
     refused = {change: f"NOT ({ALLOWED.get((table, change), 'FALSE')})" for change in ("UPDATE", "DELETE")}
     # INSERT OR REPLACE would otherwise remove a row without firing the trigger on DELETE.
-    refused["INSERT"] = f"EXISTS (SELECT 1 FROM {table} WHERE {SAME_ROW[table]})"
+    refused["INSERT"] = f"EXISTS (SELECT 1 FROM {table} WHERE {same_row})"
     for change, condition in refused.items():
         op.execute(
             f"CREATE TRIGGER {table}_{change.lower()} BEFORE {change} ON {table} WHEN {condition} "

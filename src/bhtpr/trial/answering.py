@@ -1,0 +1,200 @@
+"""From requests to their answers and to the rows that would log them, on the log as a mirror has it."""
+
+import json
+import math
+import time as clock
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bhtpr import __version__
+from bhtpr.engine.engine import FALLBACKS, REASONS, SECOND_OUTCOME, Reason, new_rows
+from bhtpr.engine.growing_log import Decisions
+from bhtpr.kernels.cohort.timelines import NONE
+from bhtpr.study.variables import MISSING, ContextError
+from bhtpr.trial.draws import SecretSeed
+from bhtpr.trial.errors import ConflictError, ErasedError, NotFoundError, RequestError
+from bhtpr.trial.messages import DecisionRequest, OutcomeRequest, Receipt, TrialDecision
+from bhtpr.trial.mirror import Mirror
+from bhtpr.trial.store.arrays import as_text
+from bhtpr.trial.store.statements import NewRows
+
+_context_text = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+
+
+class NewDecision(NamedTuple):
+    place: int  # among the requests
+    request: DecisionRequest
+    person: int
+    features: list[float]
+    row: dict[str, Any]  # for the database, still without what the engine decides
+
+
+class Answers:
+    """For requests about different participants. The mirror changes only in `apply`, once `rows` are stored.
+
+    `first_request` gives the context, availability and reason that were sent for the decision at an entry.
+    """
+
+    def __init__(
+        self,
+        mirror: Mirror,
+        seed: SecretSeed,
+        requests: Sequence[DecisionRequest | OutcomeRequest],
+        first_request: Callable[[int], Sequence[Any] | None],
+    ) -> None:
+        self._mirror, self._seed, self._first_request = mirror, seed, first_request
+        self._study, self._log = mirror.first_study, mirror.engine.log
+        self._entry, self._now = mirror.engine.last_entry, clock.time()
+        self._new: list[NewDecision] = []
+        self.rows = NewRows([], [], [])
+        self.answers: list[Any] = [None] * len(requests)
+        for place, request in enumerate(requests):
+            try:
+                if isinstance(request, DecisionRequest):
+                    self.answers[place] = self._decide(place, request)
+                else:
+                    self.answers[place] = self._record_outcome(request)
+            except RequestError as refusal:
+                self.answers[place] = refusal
+        self._decided = self._complete() if self._new else None
+
+    def apply(self) -> list[Any]:
+        mirror = self._mirror
+        if self.rows.participants:
+            mirror.enrol([(row["number"], row["name"]) for row in self.rows.participants])
+        if self._decided:
+            self._log.add_decisions(self._decided)
+        mirror.add_outcomes([(row["entry"], row["decision"], row["reward"]) for row in self.rows.outcomes])
+        mirror.engine.last_entry = self._entry
+        return self.answers
+
+    def _time(self, request: DecisionRequest | OutcomeRequest) -> int:
+        try:
+            return self._study.time_of(request.time)
+        except ContextError as error:
+            raise RequestError("time", f"Input {error.problem}") from None
+
+    def _look_up(self, name: str, time: int) -> tuple[int | None, int]:
+        """The participant's number in the engine, and their row at this time or NONE."""
+        if (person := self._mirror.by_name.get(name)) is not None:
+            return person, self._log.row_at(person, time)
+        if self._seed.tag(name) in self._mirror.erased_tags:
+            raise ErasedError("participant", "This participant was erased, and the id cannot be used again.")
+        return None, NONE
+
+    def _decide(self, place: int, request: DecisionRequest) -> TrialDecision | None:
+        """The answer to a repeated request. A new one is put by for `_complete`."""
+        study, mirror, name, time = self._study, self._mirror, request.participant, self._time(request)
+        try:
+            features, column = study.features_of(request.context), study.columns.episode
+            episode = study.episode_of(request.context.get(column)) if column else None
+        except ContextError as error:
+            raise RequestError(f"context.{error.column}", f"Input {error.problem}") from None
+        person, logged = self._look_up(name, time)
+        if logged != NONE:
+            return self._repeat(request, logged)
+        self._entry += 1
+        if person is None:
+            person, number = len(mirror.numbers) + len(self.rows.participants), self._entry
+            self.rows.participants.append({"number": number, "tag": self._seed.tag(name), "name": name})
+            self._log.make_room(person + 1)
+        else:
+            number = mirror.numbers[person]
+        # Nothing more is collected about someone who has left.
+        withdrawn = number in mirror.standing.withdrawn
+        row = {
+            "entry": self._entry,
+            "participant": number,
+            "time": time,
+            "episode": episode,
+            "context": "{}" if withdrawn else _context_text(request.context),
+            "sent_available": int(request.available),
+            "sent_reason": None if withdrawn else request.unavailable_reason,
+            "draw": self._seed.draw(name, time),
+            "policy": mirror.engine.number,
+            "version": __version__,
+            "logged_at": self._now,
+        }
+        self._new.append(NewDecision(place, request, person, features, row))
+        return None
+
+    def _complete(self) -> Decisions:
+        rows = new_rows(len(self._new))
+        for index, (_, request, person, _, stored) in enumerate(self._new):
+            row = rows[index]
+            row["entry"], row["time"], row["draw"] = stored["entry"], stored["time"], stored["draw"]
+            row["participant"], row["available"], row["logged_at"] = person, request.available, self._now
+            row["episode"] = self._mirror.episode_number(person, stored["episode"])
+        decided = self._mirror.engine.decide(rows, np.array([new.features for new in self._new], np.float64))
+        found = (self._new, rows, decided.features.tolist(), decided.probabilities.tolist())
+        for new, row, features, probabilities in zip(*found, strict=True):
+            self.answers[new.place] = answer = self._worded(row, probabilities)
+            new.row.update(
+                features=as_text(features),
+                state=answer.state,
+                available=int(answer.available),
+                reason=answer.reason,
+                probabilities=as_text(probabilities),
+                action=int(row["action"]),
+            )
+            self.rows.decisions.append(new.row)
+        return decided
+
+    def _repeat(self, request: DecisionRequest, logged: int) -> TrialDecision:
+        row = self._log.rows[logged]
+        # If it has just been erased, the log has moved on, and these answers will be made again.
+        context, available, reason = self._first_request(int(row["entry"])) or ("{}", None, None)
+        same = {
+            "context": request.context == json.loads(context),
+            "available": request.available == available,
+            "unavailable_reason": request.unavailable_reason == reason,
+        }
+        if not all(same.values()) and REASONS[row["reason"]] != Reason.WITHDRAWN:
+            raise ConflictError(
+                min(same, key=same.__getitem__),
+                "This participant and time already have a decision, made for a different value. "
+                "Send the first request unchanged to get its answer.",
+            )
+        return self._worded(row, self._log.probabilities[logged].tolist())
+
+    def _worded(self, row: np.void, probabilities: list[float]) -> TrialDecision:
+        reason, state = REASONS[row["reason"]], int(row["state"])
+        return TrialDecision(
+            action=self._study.actions[row["action"]],
+            probabilities=probabilities,
+            available=bool(row["available"]),
+            fallback=reason in FALLBACKS,
+            reason=reason,
+            state=None if state == MISSING else state,
+            policy=int(row["policy"]),
+        )
+
+    def _record_outcome(self, request: OutcomeRequest) -> Receipt:
+        person, logged = self._look_up(request.participant, self._time(request))
+        if logged == NONE:
+            raise NotFoundError(
+                "participant" if person is None else "time",
+                "There is no decision for this participant and time. Ask for the decision first.",
+            )
+        row = self._log.rows[logged]
+        if REASONS[row["reason"]] == Reason.WITHDRAWN:
+            return Receipt(recorded=False, corrected=False)
+        try:
+            reward = self._study.outcome_of(request.reward)
+        except ContextError:
+            low, high = self._study.reward.limits
+            raise RequestError(
+                "reward", f"Input should be in the study's range, {low:g} to {high:g}."
+            ) from None
+        corrects, last = bool(row["last_outcome"] != NONE), float(row["outcome"])
+        if corrects and reward == (None if math.isnan(last) else last):
+            return Receipt(recorded=True, corrected=False)
+        if self._mirror.engine.is_second_outcome(np.array([logged]), np.array([reward], np.float64)):
+            raise ConflictError("reward", SECOND_OUTCOME)
+        self._entry += 1
+        self.rows.outcomes.append(
+            {"entry": self._entry, "decision": int(row["entry"]), "reward": reward, "logged_at": self._now}
+        )
+        return Receipt(recorded=True, corrected=corrects)

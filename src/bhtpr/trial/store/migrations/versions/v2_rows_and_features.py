@@ -1,0 +1,97 @@
+"""Format 2: previous studies as rows, each decision's features, each policy's learner, and amendments."""
+
+import json
+import time
+
+import numpy as np
+from alembic import op
+from sqlalchemy import Column, Integer, LargeBinary, Text, text
+
+from bhtpr.study.spec import Study
+from bhtpr.trial.store.arrays import pack, unpack
+from bhtpr.trial.store.migrations.versions.v1_first_format import guard, key
+
+revision = "2"
+down_revision = "1"
+
+LAST_ENTRY = (
+    "(SELECT max(entry) FROM (SELECT max(entry) AS entry FROM events UNION ALL SELECT max(entry) FROM decisions "
+    "UNION ALL SELECT max(entry) FROM outcomes) AS lasts)"
+)
+# A whole write in one round trip. Under READ COMMITTED each statement sees all that the lock's last holder did.
+APPEND = f"""
+CREATE FUNCTION append_entries(last_seen bigint, new_participants json, new_decisions json, new_outcomes json)
+RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$ BEGIN
+    IF NOT pg_try_advisory_xact_lock(422742421618)
+        OR current_setting('transaction_isolation') <> 'read committed' THEN RETURN FALSE; END IF;
+    IF {LAST_ENTRY} <> last_seen THEN RETURN FALSE; END IF;
+    IF new_participants IS NOT NULL THEN
+        INSERT INTO participants SELECT * FROM json_populate_recordset(NULL::participants, new_participants);
+    END IF;
+    IF new_decisions IS NOT NULL THEN
+        INSERT INTO decisions SELECT * FROM json_populate_recordset(NULL::decisions, new_decisions);
+    END IF;
+    IF new_outcomes IS NOT NULL THEN
+        INSERT INTO outcomes SELECT * FROM json_populate_recordset(NULL::outcomes, new_outcomes);
+    END IF;
+    RETURN TRUE;
+END $$
+"""
+NEW_LEARNER = {
+    "changes": {},
+    "learner": 2,
+    "reason": "bhtpr was upgraded. Policies made after this come from version 2 of the learner.",
+}
+
+
+def upgrade() -> None:
+    connection = op.get_bind()
+    frozen = connection.execute(text("SELECT study, previous FROM trial")).first()
+    columns = Column("name", Text, nullable=False), Column("arrays", LargeBinary, nullable=False)
+    previous_studies = op.create_table("previous_studies", key("number"), *columns)
+    guard("previous_studies", "number = NEW.number")
+    # Null in the rows so far, which cannot be changed. Their contexts give the same features.
+    op.add_column("decisions", Column("features", Text))
+    op.add_column("policies", Column("learner", Integer, nullable=False, server_default="1"))
+    with op.batch_alter_table("trial") as trial:
+        trial.drop_column("previous")
+    if connection.dialect.name == "sqlite":
+        # There the table was copied, without its triggers.
+        guard("trial", "TRUE")
+    else:
+        op.execute(APPEND)
+    if frozen is None:
+        return
+    if len((observed := unpack(frozen.previous))["state"]):
+        rows = pack(_rows(Study.from_json(frozen.study), observed))
+        connection.execute(previous_studies.insert(), {"number": 1, "name": "Previous study", "arrays": rows})
+    amend = (
+        f"INSERT INTO events (entry, kind, subject, note, logged_at) VALUES ({LAST_ENTRY} + 1, 'amendment', 1"
+    )
+    connection.execute(text(f"{amend}, :note, :now)"), {"note": json.dumps(NEW_LEARNER), "now": time.time()})
+
+
+def _rows(study: Study, observed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Format 1 kept each row's state and next state, with -1 for unavailable and for unknown."""
+    participant, state, following = observed["participant"], observed["state"], observed["next_state"]
+    linked = (following >= 0) & (following < study.n_states)
+    kept_next = np.append((participant[1:] == participant[:-1]) & (state[1:] == following[:-1]), False)
+    # A row that was only ever a next state comes back, with no action.
+    lost = np.flatnonzero(linked & ~kept_next)
+
+    def whole(values: np.ndarray, of_lost: object) -> np.ndarray:
+        return np.insert(values, lost + 1, of_lost)  # type: ignore[arg-type]
+
+    linked, size = whole(linked, False), len(state) + len(lost)
+    return {
+        "participant": whole(participant, participant[lost]),
+        "episode": np.append(0, np.cumsum(~linked[:-1])).astype(np.int32),
+        "time": np.arange(size),
+        "features": study.features_in(whole(state, following[lost])),
+        "available": whole(observed["action"] >= 0, True),
+        "action": whole(np.maximum(observed["action"], 0), -1),
+        "probabilities": np.full((size, study.n_actions), np.nan),
+        "outcome": whole(observed["outcome"], np.nan),
+        "linked": linked,
+        "ends": whole(following == study.n_states, False),
+    }

@@ -1,0 +1,51 @@
+"""Policies as the database holds them, whichever version of the learner made them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bhtpr.engine.engine import Engine, Learned, limits_of
+from bhtpr.engine.policy import Parameters, Policy, State
+from bhtpr.study.spec import Study
+from bhtpr.trial.errors import StorageError
+from bhtpr.trial.store import statements as sql
+from bhtpr.trial.store.arrays import unpack
+
+
+class ProbabilityTable(Policy):
+    """What version 1 of every built-in method stored. It can be followed, but learns nothing."""
+
+    def preferences(
+        self, state: State, features: np.ndarray, states: np.ndarray, participants: np.ndarray
+    ) -> np.ndarray:
+        return np.maximum(state.parameters["probabilities"][states] - limits_of(self.study)[0], 0)
+
+
+class StoredPolicy(NamedTuple):
+    through: int
+    learner: int
+    version: str
+    parameters: Parameters
+
+    @classmethod
+    def read(cls, query: sql.Query, number: int) -> "StoredPolicy":
+        if (row := query(sql.POLICY, number=number).fetchone()) is None:
+            raise StorageError(f"Policy {number} is missing. Restore a backup.")
+        through, learner, version, arrays = row
+        try:
+            parameters = unpack(arrays)
+        except StorageError:
+            raise StorageError(f"Policy {number} is damaged. Restore a backup.") from None
+        if parameters.keys() == {"probabilities", "weights", "log_odds"}:
+            parameters["trust"] = parameters.pop("weights")
+        return cls(through, learner, version, parameters)
+
+    def restored(self, engine: Engine, first_study: Study) -> Learned:
+        """`first_study` is the trial's before any amendment, which is all that version 1 knew."""
+        if self.learner == engine.policy.version:
+            return engine.restore(self.through, self.parameters)
+        if self.learner != 1:
+            raise StorageError(
+                f"A policy was made by bhtpr {self.version}, with a newer learner. Upgrade bhtpr."
+            )
+        return Learned(ProbabilityTable(first_study, ()), State(self.parameters), self.through)
