@@ -8,12 +8,9 @@ import time
 import polars as pl
 import psutil
 import pytest
-from bhtpr.study.observations import Observations
-from bhtpr.study.policy import implied_policy
 
 from bhtpr.study.example import PILOT_EFFECTS, write_example
-from bhtpr.study.reading import read_records
-from bhtpr.study.spec import Study
+from bhtpr.study.protocol import method_names
 
 SMALL = ["rehearse", "study.toml", "pilot.csv", "--participants", 20, "--decisions", 20, "--runs", 5]
 
@@ -24,9 +21,11 @@ def example(tmp_path):
 
 
 def test_the_example_holds_its_stated_effects(example):
-    study = Study.load(example[0])
-    implied = implied_policy(study, Observations.from_records(study, read_records(study, example[1])))
-    assert implied.best.tolist() == (PILOT_EFFECTS > 0).ravel().tolist()
+    rows = pl.read_csv(example[1]).filter(available="yes")
+    means = (pl.col("minutes_after").filter(message=sent).mean() for sent in ("prompt", "none"))
+    states = {"evening": pl.col("slot") == "evening", "earlier": (pl.col("minutes_before") // 10).clip(0, 2)}
+    effects = rows.group_by(**states).agg(effect=next(means) - next(means)).sort(*states)["effect"]
+    assert (effects > 0).to_list() == (PILOT_EFFECTS > 0).ravel().tolist()
 
 
 def test_the_example_never_overwrites(command, tmp_path):
@@ -45,9 +44,12 @@ def test_it_prints_a_summary_and_writes_a_page(command, tmp_path):
 
 
 def test_json_is_all_that_is_printed(command):
-    found = json.loads(command(*SMALL, "--sizes", "10, 30", "--json", "--out", "page.html").stdout)
+    options = ["--sizes", "10, 30", "--previous", "second-site.csv", "--all-updates"]
+    found = json.loads(command(*SMALL, *options, "--json", "--out", "page.html").stdout)
+    assert found["all_updates"]
+    assert (found["previous"]["name"], found["previous"]["others"]) == ("pilot.csv", ["second-site.csv"])
     assert list(found["cases"]) == ["right", "partly-wrong", "effect-gone", "reversed"]
-    assert len(found["cases"]["right"]["methods"]) == 5
+    assert set(found["cases"]["right"]["methods"]) == set(method_names())
     assert {row["participants"] for row in found["power"]} == {10, 20, 30}
 
 
@@ -66,17 +68,21 @@ def test_bad_options_are_refused_before_any_work(command, options, message):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-def test_ctrl_c_ends_it_cleanly(command, tmp_path):
-    command(*SMALL, "--json")  # Compiles the kernels.
-    line = [sys.executable, "-m", "bhtpr", *SMALL[:3], "--runs", "100000"]
-    with subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+@pytest.mark.parametrize("worked", [0.2, 2.5], ids=["as workers start", "as they work"])
+def test_ctrl_c_ends_it_and_its_workers_cleanly(tmp_path, worked):
+    line = [sys.executable, "-m", "bhtpr", *map(str, SMALL[:-1]), "50000", "--workers", "2"]
+    with subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True, process_group=0) as process:
         try:
-            while process.poll() is None and psutil.Process(process.pid).cpu_times().user < 4:
-                time.sleep(0.1)
-            process.send_signal(signal.SIGINT)
+            children = []
+            while process.poll() is None and not any(each.cpu_times().user > worked for each in children):
+                time.sleep(0.05)
+                children = psutil.Process(process.pid).children()
+            os.killpg(process.pid, signal.SIGINT)  # As a terminal does.
             _, errors = process.communicate(timeout=20)
         finally:
             process.kill()
     assert process.returncode == 130
     assert "Traceback" not in errors
+    assert "Warning" not in errors
     assert not (tmp_path / "bhtpr-output/rehearsal.html").exists()
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(children, 2)[1])

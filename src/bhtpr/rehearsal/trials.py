@@ -21,7 +21,8 @@ from bhtpr.study.wcls import wcls
 # From the plainest on. Any other method follows these.
 METHOD_ORDER = ("fixed", "no-transfer", "pooled", "bhtpr", "mixture")
 POWER_CASES = ("right", "effect-gone")
-MOST_POINTS_SIDE_BY_SIDE = 1_000_000
+# Over all the trials that are in memory at once.
+MOST_POINTS_SIDE_BY_SIDE, MOST_PEOPLE_SIDE_BY_SIDE = 1_000_000, 4_000
 WORLD, PEOPLE, DRAWS = range(3)
 
 
@@ -105,7 +106,7 @@ class TrialSimulator:
         self, number: int, world: DrawnWorld, size: int, arms: Sequence[tuple[str, str]]
     ) -> Iterator[TrialResult]:
         timetable = self.timetables[size]
-        at_once = max(MOST_POINTS_SIDE_BY_SIDE // len(timetable), 1)
+        at_once = min(MOST_POINTS_SIDE_BY_SIDE // len(timetable), MOST_PEOPLE_SIDE_BY_SIDE // size) or 1
         for start in range(0, len(arms), at_once):
             cases, methods = zip(*arms[start : start + at_once], strict=True)
             engines = [self.new_engine(method) for method in methods]

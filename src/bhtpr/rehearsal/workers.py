@@ -1,8 +1,10 @@
 """Numbered jobs on processes, as the engine is Python and threads would wait for each other."""
 
+import pickle
 import signal
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, wait
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -29,7 +31,7 @@ def _on_workers(job: Callable[[int], Any], numbers: Iterator[int], workers: int)
     # Loky starts fresh interpreters and never imports the caller's script, so it needs no main guard.
     from loky import BrokenProcessPool, ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(workers, timeout=IDLE_SECONDS, initializer=_start, initargs=(job,))
+    pool = ProcessPoolExecutor(workers, timeout=IDLE_SECONDS, initializer=_SentWhole(_start, job))
     try:
         running = {pool.submit(_work, number) for number in islice(numbers, 2 * workers)}
         while running:
@@ -41,6 +43,13 @@ def _on_workers(job: Callable[[int], Any], numbers: Iterator[int], workers: int)
         raise BhtprError("A worker was ended, perhaps for lack of memory. Try fewer workers.") from error
     finally:
         pool.shutdown(kill_workers=True)
+
+
+class _SentWhole(partial):
+    """A worker reads all of it before importing anything, so the next worker need not wait to start."""
+
+    def __reduce__(self) -> tuple:
+        return pickle.loads, (pickle.dumps(partial(self.func, *self.args)),)
 
 
 def _start(job: Callable[[int], Any]) -> None:

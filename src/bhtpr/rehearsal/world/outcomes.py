@@ -19,10 +19,14 @@ class OutcomeModel:
         )
         self._n_pairs = n_pairs = study.n_states * study.n_actions
         counts = np.bincount(pairs, minlength=n_pairs)
-        self.sd = float(values.std()) if np.ptp(values) else 0.0
+        # Measured from one of them, so that rounding cannot make a constant outcome vary.
+        origin = values[0]
+        values = values - origin
+        self.sd = float(values.std())
 
         by_state = counts.reshape(study.n_states, -1).sum(axis=1)
-        self.state_means = (np.bincount(log.state, values, study.n_states) + values.mean()) / (by_state + 1)
+        centres = (np.bincount(log.state, values, study.n_states) + values.mean()) / (by_state + 1)
+        self.state_means = origin + centres
         self._expected = np.repeat(self.state_means, study.n_actions)
 
         residuals = values - np.bincount(pairs, values)[pairs] / counts[pairs]
@@ -35,7 +39,7 @@ class OutcomeModel:
         entries, inverse = np.unique(people * n_pairs + pairs, return_inverse=True)
         self._people, self._pairs = np.divmod(entries, n_pairs)
         self._counts = np.bincount(inverse, weights)
-        self._sums = np.bincount(inverse, weights * (values - self._expected[pairs]))
+        self._sums = np.bincount(inverse, weights * (values - centres[log.state]))
 
         # With k participants the bootstrap has only (k - 1) / (k + 1) of a mean's variance; add the rest.
         lacking = 2 / (np.bincount(self._pairs, minlength=n_pairs) + 1) * variance / np.maximum(counts, 1)
