@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -54,8 +55,15 @@ def test_json_is_alone_on_standard_output_and_holds_no_id(files, command):
     assert found["states"][0]["certainty"] > 0.99
     states = json.loads(compared)["states"]
     assert [(state["state"], state["verdict"]) for state in states] == list(
-        enumerate(["differs", "same", "undecided"])
+        enumerate(["differs", "undecided", "undecided"])
     )
+    (effect,) = states[0]["effects"]
+    assert [effect[side]["estimate"] for side in ("previous", "new")] == pytest.approx([1, -1], abs=0.15)
+    assert found["states"][0]["effects"][0] == pytest.approx(effect["previous"] | {"action": 1})
+    assert found["states"][2]["effects"] == [None]
+    assert {"verdict", "p_value", "previous", "new", "bound"} <= {*states[0]["outcomes"]} & {
+        *states[0]["transitions"]
+    }
     assert all(0 <= state["weight"] <= 1 for state in states)
 
 
@@ -69,7 +77,20 @@ def test_init_then_inspect_and_nothing_is_overwritten(files, command):
     printed = command("inspect", "study.toml", "old.csv").stdout
     assert "4,000 rows from 40 participants" in printed
     assert MARKUP in printed
-    assert (files / "bhtpr-output" / "inspection.html").is_file()
+    assert "The average effect of prompt on outcome is 0." in printed
+    assert "no probabilities of treatment" in printed
+    assert "no probabilities of treatment" in (files / "bhtpr-output" / "inspection.html").read_text()
+
+
+def test_effects_in_other_units_are_never_shown_raw(files, command):
+    new = pl.read_csv(files / "new.csv")
+    new.with_columns(pl.col("outcome") * 1000 + 777_000).write_csv(files / "new.csv")
+    assert "same_outcome_scale = false" in command("compare", "s.toml", "old.csv", "new.csv").stdout
+    (files / "s.toml").write_text(STUDY + "policy = {same_outcome_scale = false}")
+    printed = command("compare", "s.toml", "old.csv", "new.csv").stdout
+    page = (files / "bhtpr-output" / "comparison.html").read_text()
+    assert "in standard deviations" in printed
+    assert not re.search(r"77[0-9],[0-9]{3}|-1,0[0-9]{2}|-9[0-9]{2}", printed + page)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
@@ -87,10 +108,14 @@ def test_reports_in_a_browser(files):
             ("comparison", "states", "differs"),
         ]:
             page.goto((files / f"{name}.html").as_uri())
-            rows = page.locator(f"#{table} tbody tr").all_inner_texts()
+            rows = page.locator(f"#{table} tbody tr").all_inner_texts()[-3:]
             assert finding in rows[0]
             assert MARKUP in rows[1]
             assert page.locator("img").count() == 0
+            # At home the old study's effect is drawn to the right of zero, and the new one's to the left.
+            plot = page.locator("td.plot").nth(1)
+            sides = [each.bounding_box()["x"] for each in plot.locator("rect, svg > path, circle").all()]
+            assert sides[1] > sides[0] > min(sides[2:], default=0)
             assert "kim" not in page.content()
             assert page.evaluate("document.documentElement.scrollWidth") <= 400
         assert len(requests) == 2

@@ -36,9 +36,16 @@ def test_a_draft_loads_and_reads_its_table(trial):
     assert (study.actions, study.reward.column, study.horizon) == (("no message", "a tip"), "steps_post", 400)
     assert study.context_columns == ('place "now"', "slot", "temperature")
     assert study.state[2].missing == (-1024, "unknown")
+    assert [variable.is_number for variable in study.state] == [False, False, True]
     assert inspect(study, trial, policy=False).transition_counts.min() > 10
     assert "example.org" not in text
     assert "carer" not in text
+
+
+def test_every_suggested_key_can_be_uncommented(trial):
+    text = draft_study(trial).replace("# cost = 0", "cost = 5").replace("# range", "range")
+    study = Study.from_text(text)
+    assert (study.costs.tolist(), study.reward.range) == ([0, 5], (0, 1000))
 
 
 def test_named_columns_win_and_unknown_ones_are_asked_for(trial):

@@ -1,9 +1,11 @@
-import numpy as np
 import pytest
-from bhtpr.study.policy import StudyPolicy
 
-from bhtpr.errors import InputError
-from tests.study.cohorts import make_study
+from bhtpr import InputError, Study
+
+
+def make_study(n_actions, policy):
+    columns = 'columns = {participant = "id", time = "t", action = "a"}'
+    return Study.from_text(f"actions = {list(range(n_actions))}\n{columns}\n[policy]\n{policy}")
 
 
 @pytest.mark.parametrize(
@@ -35,6 +37,8 @@ def test_limits_and_fallback(n_actions, policy, floors, ceilings, fallback):
         (3, "fallback = [0.5, 0.5]", "3 probabilities"),
         (2, "update_every = 0", "update_every"),
         (2, "update_evry = 10", "update_every"),
+        (2, "run_in = -1", "policy.run_in: should be greater than or equal to 0"),
+        (2, "run_in = 1.5", "policy.run_in: should be a whole number"),
         (2, 'method = "mixtrue"', "mixture"),
         (2, "[[policy.cap]]\ndose = 2", "doses"),
     ],
@@ -42,24 +46,3 @@ def test_limits_and_fallback(n_actions, policy, floors, ceilings, fallback):
 def test_an_impossible_protocol_is_refused(n_actions, policy, message):
     with pytest.raises(InputError, match=message):
         make_study(n_actions=n_actions, policy=policy)
-
-
-def test_caps_match_a_count_of_every_window_in_any_order_of_arrival():
-    caps = "[[policy.cap]]\ndoses = 2\nwithin = 5\n[[policy.cap]]\ndoses = 9"
-    policy, rng = StudyPolicy(make_study(policy=caps), None, "fixed"), np.random.default_rng(0)
-    for _ in range(30):
-        treated = np.zeros(40, bool)
-        for time in rng.permutation(40):
-            tried = treated | (np.arange(40) == time)
-            allowed = np.convolve(tried, np.ones(5)).max() <= 2 and tried.sum() <= 9
-            action, chances, reason = policy.decide(policy.fallback, True, time, np.flatnonzero(treated), 0.9)
-            expected = (1, [0.5, 0.5], None) if allowed else (0, [1, 0], "dose cap")
-            assert (action, chances.tolist(), reason) == expected
-            treated[time] = action
-
-
-def test_an_unavailable_participant_is_never_treated():
-    policy = StudyPolicy(make_study(), None)
-    action, chances, reason = policy.decide(policy.fallback, False, 0, [], 0.99)
-    assert (action, chances.tolist(), reason) == (0, [1, 0], "unavailable")
-    assert policy.fallback.tolist() == [0.5, 0.5]

@@ -11,7 +11,7 @@ from bhtpr.analysis.coverage import Coverage, list_states
 from bhtpr.analysis.effects import EffectScores, baselines
 from bhtpr.analysis.learning import FittedLearner, trust
 from bhtpr.analysis.transitions import compare_transitions
-from bhtpr.analysis.verdicts import Contrast, StateDifference, EffectComparison, Verdict, overall
+from bhtpr.analysis.verdicts import Contrast, EffectComparison, StateDifference, Verdict, overall
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.states import restated

@@ -11,8 +11,8 @@ from scipy.special import ndtr
 from bhtpr.engine.engine import limits_of
 from bhtpr.engine.log import ROWS_AT_ONCE, Log
 from bhtpr.engine.model import transitions
-from bhtpr.engine.model.regression import NOISE, OWN_LEVEL
 from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.model.spreads import NOISE, OWN_LEVEL
 from bhtpr.engine.policies.mixture import MixturePolicy
 from bhtpr.engine.policies.no_transfer import NoTransferPolicy
 from bhtpr.engine.policy import Parameters

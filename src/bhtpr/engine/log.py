@@ -74,7 +74,8 @@ class Log:
         return self.features
 
     def sample_outcomes(self) -> np.ndarray:
-        return self.outcome[~np.isnan(self.outcome)]
+        # An episode's outcome counts once, or a wild one would fill the tail that sets the fences.
+        return self.outcome[self.ends if self.ends.any() else ~np.isnan(self.outcome)]
 
 
 class History(Protocol):

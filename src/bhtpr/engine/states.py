@@ -6,7 +6,6 @@ import numpy as np
 
 from bhtpr.engine.log import Log
 from bhtpr.study.spec import Study
-from bhtpr.study.variables import roundest_median
 
 MOST_STATES_FROM_CUTS = 32
 
@@ -21,7 +20,7 @@ def median_cuts(study: Study, features: np.ndarray) -> np.ndarray:
         if variable.is_number and variable.column and not study.reward.table:
             known = features[:, column][~np.isnan(features[:, column])]
             if len(known) and np.ptp(known) and 2 * n_states <= MOST_STATES_FROM_CUTS:
-                cuts[column], n_states = roundest_median(known), 2 * n_states
+                cuts[column], n_states = _roundest_median(known), 2 * n_states
     return cuts
 
 
@@ -46,3 +45,12 @@ def cuts_note(study: Study, cuts: np.ndarray) -> list[str]:
     ]
     note = f"To list states, numbers were cut near their medians: {', '.join(made)}."
     return [f"{note} The effect model uses them uncut."] if made else []
+
+
+def _roundest_median(values: np.ndarray) -> float:
+    """The roundest number that splits the values about as evenly as the median."""
+    above = values[values > values.min()]
+    median = float(max(np.median(values), above.min() if len(above) else values[0]))
+    rounded = (float(f"{median:.{digits}g}") for digits in range(1, 18))
+    share = np.mean(values < median)
+    return next(cut for cut in rounded if abs(np.mean(values < cut) - share) <= 0.1 * min(share, 1 - share))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bhtpr.analysis.comparison import Comparison, StateComparison
-from bhtpr.analysis.verdicts import SIGNIFICANCE, StateDifference, EffectComparison
+from bhtpr.analysis.verdicts import SIGNIFICANCE, EffectComparison, StateDifference
 from bhtpr.report.study_parts import (
     COMPARISONS,
     ROWS_SHOWN,

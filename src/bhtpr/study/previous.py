@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from bhtpr.files.cells import meaning, quoted
 from bhtpr.files.settings import Settings
@@ -22,7 +22,25 @@ from bhtpr.study.variables import (
 )
 
 MAX_PREVIOUS_STUDIES = 5
-Positive = Annotated[Number, Field(ge=1e-100, le=1e100)]
+
+
+def _positive(value: float) -> float:
+    if not 1e-100 <= value <= 1e100:
+        raise ValueError("should be a positive number, between 1e-100 and 1e100.")
+    return value
+
+
+def _sections(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError("start each estimate with [[previous.published]], in double brackets.")
+    if isinstance(value, list | tuple) and len(value) > MAX_PREVIOUS_STUDIES:
+        raise ValueError(
+            f"the limit is {MAX_PREVIOUS_STUDIES} previous studies. Leave out the least relevant."
+        )
+    return value
+
+
+Positive = Annotated[Number, AfterValidator(_positive)]
 
 
 class PreviousColumns(Settings):
@@ -92,21 +110,21 @@ class PreviousStudies(Settings):
     missing: Markers | None = None
     time: TimeRules | None = None
     table: TableFormat | None = None
-    published: tuple[PublishedEstimate, ...] = Field(default=(), max_length=MAX_PREVIOUS_STUDIES)
+    published: Annotated[tuple[PublishedEstimate, ...], BeforeValidator(_sections)] = ()
 
     @property
     def describes_a_table(self) -> bool:
         return self != PreviousStudies(published=self.published)
 
 
-def position_of(actions: Codes, value: Any, place: str) -> int:
-    """The position of one of this study's actions, which `place` in the study file names."""
+def position_of(actions: Codes, value: Any) -> int:
+    """The position of one of this study's actions, which `previous.actions` names."""
     try:
         index = actions.index_of(value)
     except ValueError:
         index = MISSING
     if index == MISSING:
-        raise ValueError(_no_such_value(place, value))
+        raise ValueError(_no_such_value("previous.actions", value))
     return index
 
 

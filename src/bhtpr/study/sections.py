@@ -23,6 +23,23 @@ def _gap(value: Any) -> Any:
     return value
 
 
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= LARGEST_OUTCOME
+
+
+def _cost(value: Any) -> Any:
+    if not all(map(_is_amount, value if isinstance(value, list | tuple) else [value])):
+        raise ValueError("should be a number, without quotes, or a list with one number for each action.")
+    return value
+
+
+def _range(value: Any) -> Any:
+    is_pair = isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_amount, value))
+    if not (is_pair and value[0] < value[1]):
+        raise ValueError("should be two finite numbers, the lowest outcome and a higher one, as in [0, 720].")
+    return value
+
+
 TimeColumns = Annotated[
     tuple[ColumnName, ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
@@ -55,8 +72,8 @@ class Reward(Settings):
     ) = None
     missing: Markers = ()
     # Of a dose, or of each action, in the outcome's unit. Policies count it; no logged outcome does.
-    cost: Number | tuple[Number, ...] = 0.0
-    range: tuple[Number, Number] | None = None
+    cost: Annotated[float | tuple[float, ...], BeforeValidator(_cost)] = 0.0
+    range: Annotated[tuple[float, float], BeforeValidator(_range)] | None = None
 
     @property
     def is_immediate(self) -> bool:
@@ -66,6 +83,11 @@ class Reward(Settings):
     @property
     def limits(self) -> tuple[float, float]:
         return self.range or (-LARGEST_OUTCOME, LARGEST_OUTCOME)
+
+    def is_outside(self, outcomes: Any) -> Any:
+        """Of the limits. Before an episode's end, 0 is a placeholder and not an outcome."""
+        outside = (outcomes < self.limits[0]) | (outcomes > self.limits[1])
+        return outside & (outcomes != 0) if self.at == "episode_end" else outside
 
     @property
     def out_of_range(self) -> str:
@@ -79,8 +101,8 @@ class Reward(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.range and not self.range[0] < self.range[1]:
-            raise ValueError("`range` needs the lowest outcome first, and then a higher one.")
+        if self.range and not self.column:
+            raise ValueError("`range` needs the `column` that holds the outcome.")
         if self.column and self.table is not None:
             raise ValueError("give either `column` (an observed outcome) or `table` (known rewards).")
         if self.at == "episode_end" and not self.column:

@@ -127,9 +127,7 @@ class Study(Settings):
     def previous_actions(self) -> dict[Any, int]:
         """The position of each of the previous study's codes."""
         actions = self.previous.actions or {action: action for action in self.actions}
-        return {
-            code: position_of(self.action_codes, act, "previous.actions") for code, act in actions.items()
-        }
+        return {code: position_of(self.action_codes, act) for code, act in actions.items()}
 
     @cached_property
     def missing_outcomes(self) -> frozenset:
@@ -196,7 +194,7 @@ class Study(Settings):
             outcome = number(value, self.missing_outcomes)
         except ValueError as error:
             raise ContextError("reward", value, str(error)) from None
-        if outcome < self.reward.limits[0] or outcome > self.reward.limits[1]:
+        if self.reward.is_outside(outcome):
             raise ContextError("reward", value, self.reward.out_of_range)
         return None if math.isnan(outcome) else outcome
 
@@ -253,6 +251,9 @@ class Study(Settings):
         keys = [variable.key for variable in self.state]
         if any(variable.recent == "outcome" for variable in self.state) and not self.reward.is_immediate:
             raise ValueError('recent = "outcome" needs a reward column with an outcome for each decision.')
+        for name in (variable.key for variable in self.state if variable.recent):
+            if [*map(simplified, keys)].count(simplified(name)) > 1:
+                raise ValueError(f"two [[state]] sections are called {quoted(name)}. Change the `name`.")
         for column in keys:
             if keys.count(column) > 1:
                 raise ValueError(f"two [[state]] sections use the column {quoted(column)}. Keep one.")
@@ -274,12 +275,15 @@ class Study(Settings):
                 raise ValueError(f"previous.state: no [[state]] has the column {quoted(column)}.{advice}")
         self.previous_sources()
         self.previous_actions()
-        for published in self.previous.published:
-            place = "previous.published.action"
-            if published.action is not None and not position_of(self.action_codes, published.action, place):
-                raise ValueError(f"{place}: name a dose, as its effect is measured against no treatment.")
+        doses = [meaning(action) for action in self.actions[1:]]
+        for count, published in enumerate(self.previous.published, start=1):
+            place = f"previous.published (number {count})"
+            if not (doses and self.reward.column):
+                raise ValueError(f"{place}: an estimate needs two `actions` and a `column` under [reward].")
+            if published.action is not None and meaning(published.action) not in doses:
+                raise ValueError(f"{place}: `action` must be a dose: one of the `actions` after the first.")
             if not (published.outcome_sd or self.policy.same_outcome_scale):
-                raise ValueError("previous.published: with same_outcome_scale = false, give `outcome_sd`.")
+                raise ValueError(f"{place}: with same_outcome_scale = false, give `outcome_sd`.")
 
     def _check_reward(self) -> None:
         if isinstance(self.reward.cost, tuple) and len(self.reward.cost) != self.n_actions:

@@ -225,12 +225,3 @@ class StateVariable(Settings):
         other = None if self.other is None else [*map(meaning, indexes)].index(meaning(self.other))
         codes = Codes(indexes, markers, "levels", other)
         return FeatureSource(self.key, markers, codes, np.append(self.level_values, np.nan))
-
-
-def roundest_median(values: np.ndarray) -> float:
-    """The roundest number that splits the values about as evenly as the median."""
-    above = values[values > values.min()]
-    median = float(max(np.median(values), above.min() if len(above) else values[0]))
-    rounded = (float(f"{median:.{digits}g}") for digits in range(1, 18))
-    share = np.mean(values < median)
-    return next(cut for cut in rounded if abs(np.mean(values < cut) - share) <= 0.1 * min(share, 1 - share))

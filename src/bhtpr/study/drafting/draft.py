@@ -127,7 +127,11 @@ def _reward(column: Profile | None) -> list[str]:
     lines = [f"column = {_toml(column.name)}  # measured after the decision; more is better"]
     if np.mean(column.codes < 0) > 0.5:
         lines.append('# at = "episode_end"  # most rows have none: is it one outcome for each episode?')
-    return lines
+    return [
+        *lines,
+        "# cost = 0  # of a dose, in the outcome's unit: a trial treats only where it gains more",
+        "# range = [0, 1000]  # the possible outcomes; any other is refused",
+    ]
 
 
 def _horizon(people: Profile, episode: Profile | None) -> int:

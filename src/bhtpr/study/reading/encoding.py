@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bhtpr.errors import InputError
 from bhtpr.files.rows import Rows
 from bhtpr.study.reading.layout import Layout
 from bhtpr.study.spec import Study
@@ -40,10 +41,7 @@ def encode(study: Study, rows: Rows, layout: Layout, controls: Sequence[str]) ->
         reward = study.reward
         if layout.kind == "previous" and not study.policy.same_outcome_scale:
             reward = reward.model_copy(update={"range": None})
-        outside = (outcome < reward.limits[0]) | (outcome > reward.limits[1])
-        if reward.at == "episode_end":
-            outside &= outcome != 0
-        rows.require(~outside, layout.reward, reward.out_of_range)
+        rows.require(~reward.is_outside(outcome), layout.reward, reward.out_of_range)
     return arrays | {f"control {column}": rows.numbers(column, layout.missing) for column in controls}
 
 
@@ -52,7 +50,10 @@ def _feature(rows: Rows, source: FeatureSource) -> np.ndarray | float:
         return source.constant
     if source.codes:
         return rows.translate(source.column, lambda cell: source.of_cell(cell, rows.notation), np.float64)
-    return source.of_numbers(rows.numbers(source.column, source.missing))
+    try:
+        return source.of_numbers(rows.numbers(source.column, source.missing))
+    except InputError as error:
+        raise InputError(f"{error} If the column holds categories, give its `levels`.") from None
 
 
 def _probability(rows: Rows, column: str, missing: frozenset) -> np.ndarray:
