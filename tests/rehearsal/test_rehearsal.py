@@ -136,10 +136,10 @@ def test_workers_change_nothing_and_need_no_main_guard(tmp_path):
 import sys
 sys.path[:0] = {sys.path!r}
 from bhtpr import rehearse
-from bhtpr.rehearsal import running
+from bhtpr.rehearsal import workload
 from tests.rehearsal.pilots import NUMBER, make_pilot, make_study
 
-running.SECONDS_TO_START_A_WORKER = 1e-9
+workload.SECONDS_TO_START_A_WORKER = 1e-9
 for workers in (1, 2):
     found = rehearse(make_study(more=NUMBER), make_pilot(), participants=12, runs=5, workers=workers)
     print("loky" in sys.modules, found.trials.hash_rows().to_list())
@@ -164,7 +164,7 @@ def test_a_small_job_starts_no_workers(monkeypatch):
     [
         ({"participants": 0}, "participants"),
         ({"participants": 10**6}, "limit"),
-        ({"participants": 10**4, "runs": 10**5, "workers": 1}, "hours"),
+        ({"participants": 10**5, "runs": 10**5, "workers": 1}, "hours"),
         ({"runs": 1}, "runs"),
         ({"sizes": [2]}, "sizes"),
         ({"sizes": 40}, "sizes"),

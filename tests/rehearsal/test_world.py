@@ -118,9 +118,11 @@ def test_outcomes_keep_to_the_range_and_never_hold_the_cost():
 
 def test_an_untried_action_has_its_published_effect():
     published = "[[previous.published]]\nestimate = 0.6\nstandard_error = 0.01"
-    table = make_pilot([[0, 0]]).with_columns(a=0, p=0.0)
-    rows = simulated(make_study(1, policy=FIXED, more=published), table, 2000)
+    table = make_pilot([[0, 0], [0, 0]]).with_columns(a=0, p=0.0)
+    rows = simulated(make_study(2, policy=FIXED, more=published), table, 2000)
     assert effect_in(rows).estimate == pytest.approx(0.6, abs=0.05)
+    next_states = rows.with_columns(outcome=pl.col("s").shift(-1).over("participant").cast(float))
+    assert effect_in(next_states).estimate == pytest.approx(0, abs=0.02)
 
 
 def test_reversing_three_actions_swaps_the_best_and_the_worst():

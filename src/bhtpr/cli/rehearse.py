@@ -115,13 +115,12 @@ def _print_summary(rehearsal: "Rehearsal") -> None:
             (
                 method_name(method),
                 words.amount(row.outcome.mean),
-                *[words.amount(row.cost.mean)] * words.has_cost,
                 "" if method == "fixed" else words.outcome(row.against_fixed, "+"),
                 words.count(row.prompts),
             )
             for method, row in result.methods.items()
         ]
-        print_table(["Method", "Outcome", *["Cost"] * words.has_cost, "Gain over fixed", "Prompts"], rows)
+        print_table(["Method", "Outcome", "Gain over fixed", "Prompts"], rows)
     if rehearsal.power:
         print_lines(["", words.analysis_finding()])
         rows = [

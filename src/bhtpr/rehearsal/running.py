@@ -10,20 +10,15 @@ import polars as pl
 
 from bhtpr.core.checks import whole_number
 from bhtpr.engine.tables import FinishedStudy
-from bhtpr.errors import InputError
 from bhtpr.experiments.threads import count_workers, progress_bar
 from bhtpr.rehearsal.design import TrialDesign, read_tables
-from bhtpr.rehearsal.driver import learns
 from bhtpr.rehearsal.results import TRIAL_COLUMNS, PilotSummary, Rehearsal
 from bhtpr.rehearsal.trials import TrialSimulator
-from bhtpr.rehearsal.workers import map_on_processes
+from bhtpr.rehearsal.workers import map_on_processes, one_thread
+from bhtpr.rehearsal.workload import workers_worth_starting
 from bhtpr.study.spec import Study
 
 MAX_RUNS = 100_000
-MAX_HOURS = 24
-# A small study's cost in seconds. Larger ones take longer, so what is refused would really be too long.
-SECONDS_PER_ROUND, SECONDS_PER_POINT, SECONDS_PER_UPDATE = 4e-5, 1e-6, 1.5e-3
-SECONDS_TO_START_A_WORKER = 2.0
 
 
 def rehearse(
@@ -57,38 +52,16 @@ def rehearse(
         study, tables[0], participants, decisions, enrolment, availability, seed, all_updates
     )
     all_sizes = design.sizes(sizes if study.n_actions == 2 else [])
-    simulator = TrialSimulator(study, tables, design, all_sizes)
-    workers = _workers_worth_starting(simulator, runs, workers)
     rows: list[tuple] = []
-    with (
-        progress_bar("Rehearsing", runs, progress) as advance,
-        closing(map_on_processes(simulator.run, runs, workers)) as finished,
-    ):
-        for found in finished:
-            rows += found
-            advance(1)
+    with one_thread(), progress_bar("Rehearsing", runs, progress) as advance:
+        simulator = TrialSimulator(study, tables, design, all_sizes)
+        workers = workers_worth_starting(simulator, runs, workers)
+        with closing(map_on_processes(simulator.run, runs, workers)) as finished:
+            for found in finished:
+                rows += found
+                advance(1)
     trials = pl.DataFrame(rows, TRIAL_COLUMNS, orient="row").sort("run", maintain_order=True)
     return Rehearsal(study, design, _summary(simulator, tables), trials)
-
-
-def _workers_worth_starting(simulator: TrialSimulator, runs: int, workers: int) -> int:
-    """Refuses a rehearsal that would take too long even on those."""
-    seconds = 0.0
-    for size, timetable in simulator.timetables.items():
-        deciding = SECONDS_PER_ROUND * len(timetable.round_starts) + SECONDS_PER_POINT * len(timetable)
-        updating = SECONDS_PER_UPDATE * len(timetable.updates)
-        for _, method in simulator.arms(size):
-            seconds += runs * (deciding + updating * learns(simulator.first_policy(method).policy))
-    workers = max(min(workers, runs - 1, int(seconds / SECONDS_TO_START_A_WORKER)), 1)
-    if (hours := seconds / min(workers, count_workers(None)) / 3600) > MAX_HOURS:
-        updates = (
-            " or updates (raise `update_every`, or leave out all_updates)" * simulator.design.all_updates
-        )
-        raise InputError(
-            f"This rehearsal would take about {hours:,.0f} hours on {workers} worker(s), and the limit is "
-            f"{MAX_HOURS}. Use fewer runs, sizes, participants, decisions{updates}, or more workers."
-        )
-    return workers
 
 
 def _summary(simulator: TrialSimulator, tables: list[FinishedStudy]) -> PilotSummary:

@@ -48,7 +48,7 @@ class TrialSimulator:
         self.population = Population(study, previous[0], design.availability)
         self.timetables = {size: Timetable(study, design, size) for size in sizes}
         self.methods = list(dict.fromkeys([*METHOD_ORDER, *method_names()]))
-        self._logs = [each.log for each in previous]
+        self.logs = [each.log for each in previous]
         self.states_seen = np.unique(study.states_of(self.population.pilot.log.features))
         self._first_policies: dict[str, Learned] = {}
 
@@ -89,13 +89,13 @@ class TrialSimulator:
     def first_policy(self, method: str) -> Learned:
         """It is the same in every trial, and its `Policy` keeps what it made of the previous studies."""
         if method not in self._first_policies:
-            policy = policy_class(method)(self.study, self._logs)
-            self._first_policies[method] = Engine(self.study, self._logs, policy).learn(0)
+            policy = policy_class(method)(self.study, self.logs)
+            self._first_policies[method] = Engine(self.study, self.logs, policy).learn(0)
         return self._first_policies[method]
 
     def new_engine(self, method: str) -> Engine:
         first = self.first_policy(method)
-        engine = Engine(self.study, self._logs, first.policy)
+        engine = Engine(self.study, self.logs, first.policy)
         engine.adopt(first)
         return engine
 

@@ -17,12 +17,15 @@ IDLE_SECONDS = 20
 _job: Callable[[int], Any]
 
 
+def one_thread() -> threadpool_limits:
+    """For linear algebra. The matrices are small, and one thread adds up in the same order everywhere."""
+    return threadpool_limits(1)
+
+
 def map_on_processes(job: Callable[[int], Any], count: int, workers: int) -> Generator[Any, None, None]:
     """Yield job(0) to job(count - 1), in any order. Closing the iterator ends the workers."""
-    # The matrices are small, and one thread adds them up in the same order everywhere.
-    with threadpool_limits(1):
-        # The first is done here, so that kernels are compiled once and a plain error costs no start-up.
-        yield from map(job, range(count if workers == 1 else 1))
+    # The first is done here, so that kernels are compiled once and a plain error costs no start-up.
+    yield from map(job, range(count if workers == 1 else 1))
     if workers > 1:
         yield from _on_workers(job, iter(range(1, count)), workers)
 
@@ -56,7 +59,7 @@ def _start(job: Callable[[int], Any]) -> None:
     global _job
     _job = job
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    threadpool_limits(1)
+    one_thread()
 
 
 def _work(number: int) -> Any:

@@ -108,7 +108,8 @@ class Words:
             return f"The policy was updated after every {every}, counted over all participants."
         return (
             f"To save time, each update waited for {every} and for the log to grow by "
-            f"{GROWTH_BETWEEN_UPDATES:.0%}, which understates learning a little. --all-updates does not."
+            f"{GROWTH_BETWEEN_UPDATES:.0%}. Use --all-updates for the exact schedule, "
+            "which learns a little sooner."
         )
 
     def assumptions(self) -> list[str]:
@@ -120,15 +121,12 @@ class Words:
                 f"The learners also got {_listed(previous.others, 'and')}."
             )
         if any(variable.is_number and variable.column for variable in study.state):
-            cuts = [f"{name} at {cut:.12g}" for name, cut in previous.cuts.items()]
-            found.append(
-                "The learners got numbers uncut, as real values from the previous study. The simulated "
-                + (
-                    f"outcomes depend only on their side of a cut: {', '.join(cuts)}."
-                    if cuts
-                    else "outcomes do not depend on them."
+            found.append("The learners got numbers uncut, as real values from the previous study.")
+            if cuts := [f"{name} at {cut:.12g}" for name, cut in previous.cuts.items()]:
+                found[-1] += (
+                    f" The simulated worlds see only their side of a cut: {', '.join(cuts)}. That favours "
+                    "BHTPR, which makes the same cuts."
                 )
-            )
         if derived := [variable.title for variable in study.state if variable.recent]:
             found.append(
                 f"The learners got {_listed(derived, 'and')} as in a live trial, but recent treatment and "

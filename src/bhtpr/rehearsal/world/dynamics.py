@@ -14,10 +14,14 @@ LEAST_CORRELATION = 1e-9
 
 
 class Dynamics:
-    def __init__(self, pilot: Pilot) -> None:
+    """The actions in `like_untreated` move people as no treatment does."""
+
+    def __init__(self, pilot: Pilot, like_untreated: list[int]) -> None:
         study, log = pilot.study, pilot.log
         self._n_states, self._n_pairs = study.n_states, study.n_states * study.n_actions
-        width = study.n_states + 1
+        moves_as = np.arange(self._n_pairs).reshape(study.n_states, -1)
+        moves_as[:, like_untreated] = moves_as[:, :1]
+        self._moves_as, width = moves_as.ravel(), study.n_states + 1
         routes, shares = _routes(pilot, width)
         pairs = routes[:, None] // width * study.n_actions + np.arange(study.n_actions)
         keys = (pairs * width + routes[:, None] % width).ravel()
@@ -64,6 +68,7 @@ class Dynamics:
         self, chances: np.ndarray, resembles: np.ndarray, pairs: np.ndarray, draws: np.ndarray
     ) -> np.ndarray:
         """`draws` holds two uniform numbers: whether to follow a habit, and where to go."""
+        pairs = self._moves_as[pairs]
         keys = resembles * self._n_pairs + pairs
         habit = self._habits.searchsorted(keys)
         follows = (self._habits[habit] == keys) & (draws[0] < self._habit_shares[habit])

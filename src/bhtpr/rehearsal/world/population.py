@@ -27,7 +27,9 @@ class Population:
     def __init__(self, study: Study, table: FinishedStudy, availability: float | None) -> None:
         self.pilot = pilot = Pilot(study, table)
         self.contexts = Contexts(study, pilot)
-        self.dynamics, self.outcomes = Dynamics(pilot), OutcomeModel(pilot)
+        self.outcomes = OutcomeModel(pilot)
+        # A published estimate tells of the outcome alone.
+        self.dynamics = Dynamics(pilot, like_untreated=list(self.outcomes.published))
         self._availability = availability
         self._neighbours = np.arange(pilot.study.n_states)
         self._neighbours[pilot.states] = np.roll(pilot.states, -1)
