@@ -16,7 +16,9 @@ from bhtpr.study.variables import ContextError, FeatureSource, availability_of
 def column_of(values: Any, count: int, name: str) -> np.ndarray:
     """One value for each participant. A single value is everyone's."""
     if isinstance(values, list | tuple) and len(set(map(type, values))) > 1:
-        values = np.fromiter(values, object, len(values))
+        # NumPy would turn numbers among text into text.
+        numbers = all(isinstance(value, float | int | np.number) for value in values)
+        values = values if numbers else np.fromiter(values, object, len(values))
     column = np.array(values)
     if column.shape == (count,):
         return column

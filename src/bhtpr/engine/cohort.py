@@ -104,7 +104,7 @@ class Cohort:
         )
 
     def record_outcomes(self, participants: Any, time: Any, rewards: Any) -> None:
-        """Log the outcomes of earlier decisions. Another value corrects the last, and NaN or None is skipped."""
+        """Log the outcomes of earlier decisions. A new value corrects the last. NaN or None is skipped."""
         names = batches.names_of(participants)
         times = batches.times_of(self.study, time, len(names))
         values, given = batches.rewards_of(self.study, rewards, len(names))

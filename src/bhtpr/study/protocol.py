@@ -18,12 +18,12 @@ Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
 # By default this much probability is spread equally over the actions, whatever has been learned.
 DEFAULT_EXPLORATION = 0.4
 ROUNDING = 1e-9
+POLICIES = Path(__file__).parents[1] / "engine" / "policies"
 
 
 def method_names() -> list[str]:
     """Each file in engine/policies is a method. They are listed here, not imported."""
-    folder = Path(__file__).parents[1] / "engine" / "policies"
-    return sorted(module.name.replace("_", "-") for module in iter_modules([str(folder)]))
+    return sorted(module.name.replace("_", "-") for module in iter_modules([str(POLICIES)]))
 
 
 def _method(name: str) -> str:

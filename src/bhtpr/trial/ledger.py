@@ -20,7 +20,7 @@ Requests = Sequence[DecisionRequest | OutcomeRequest]
 
 
 class Ledger:
-    """An answer is given only if the log that it was worked out on is still the whole log when it is stored."""
+    """An answer is given only if nothing was logged between working it out and storing it."""
 
     def __init__(self, database: Database, study: Study, seed: SecretSeed) -> None:
         self._database, self._study, self._seed = database, study, seed
@@ -48,7 +48,7 @@ class Ledger:
             return mirror.engine, mirror.standing, mirror.engine.last_entry
 
     def answer(self, requests: Requests) -> list[Any]:
-        """Each gets its answer, or the RequestError that refuses it. Different participants share a commit."""
+        """Each gets its answer, or the RequestError that refuses it. Different people share a commit."""
         answers: list[Any] = [None] * len(requests)
         with self.lock:
             for places in _rounds(requests):

@@ -85,10 +85,9 @@ class Mirror:
         return last != since
 
     def _read(self, query: sql.Query, low: int, high: int, lasts: Sequence[int]) -> None:
-        decisions, outcomes = (
-            query(statement, low=low, high=high).fetchall() if last > low else []
-            for statement, last in zip((sql.DECISIONS_BETWEEN, sql.OUTCOMES_BETWEEN), lasts[1:], strict=True)
-        )
+        _, last_decision, last_outcome = lasts
+        decisions = query(sql.DECISIONS_BETWEEN, low=low, high=high).fetchall() if last_decision > low else []
+        outcomes = query(sql.OUTCOMES_BETWEEN, low=low, high=high).fetchall() if last_outcome > low else []
         if any(row[0] == row[1] for row in decisions):
             self.enrol(query(sql.PARTICIPANTS_BETWEEN, low=low, high=high).fetchall())
         try:

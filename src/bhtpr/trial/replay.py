@@ -172,7 +172,8 @@ class Replayer:
             )
         for index in np.flatnonzero(np.any(list(differs.values()), axis=0)).tolist():
             problems = (
-                f"{name} is logged as {_shown(logged, name, index)} but recomputes as {_shown(again, name, index)}"
+                f"{name} is logged as {_shown(logged, name, index)} "
+                f"but recomputes as {_shown(again, name, index)}"
                 for name in differs
                 if differs[name][index]
             )

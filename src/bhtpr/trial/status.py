@@ -99,7 +99,7 @@ def _trouble_with_updates(
             yield (
                 "yellow",
                 f"The learner changed with an upgrade of bhtpr on {_moment(each.logged_at)[:10]}, logged as "
-                f"amendment {each.subject}. Policies made since then use a new model. Report it in the protocol.",
+                f"amendment {each.subject}. Later policies use a new model. Note it in the protocol.",
             )
 
 

@@ -70,7 +70,7 @@ class Trial:
     def create(
         cls, study: Study | str | Path, previous: Any = None, *, db: str | Path, keep_schedule: bool = True
     ) -> Self:
-        """Freeze the protocol, a new secret seed and the previous studies: a path, a frame, or a list of them."""
+        """Freeze the protocol, a new secret seed and the previous studies: a table, or a list of tables."""
         database, study = locate(db), Study.of(study)
         check_runnable(study)
         studies = read_previous(study, previous)

@@ -136,7 +136,7 @@ def link_rows(
         row.outcome, row.last_outcome = np.nan, NONE
         row.dose = row.action > 0
         row.centred_dose = row.dose - (1.0 - probabilities[index, 0])
-        past = _discounted(rows.before, rows.episode, rows.centred_dose, row.before, row.episode, TRACE_DECAY)
+        past = _discounted(rows["before"], rows["episode"], rows["centred_dose"], row.before, row.episode, TRACE_DECAY)
         row.trace = (1.0 - TRACE_DECAY) * past[0]
         earliest = index
         for _ in range(per_day):

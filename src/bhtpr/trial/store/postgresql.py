@@ -18,7 +18,9 @@ class PostgreSQL(Database):
     begin_writing = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(422742421618)"
     begin_reading = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     # A process that freezes while it holds the lock must not stop the others for good.
-    writer_settings = "SET idle_in_transaction_session_timeout = '30s'; SET default_transaction_isolation = 'read committed'"
+    writer_settings = (
+        "SET idle_in_transaction_session_timeout = '30s';SET default_transaction_isolation = 'read committed'"
+    )
 
     def __init__(self, url: URL) -> None:
         require("psycopg", "postgres")

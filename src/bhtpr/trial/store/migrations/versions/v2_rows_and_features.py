@@ -15,10 +15,10 @@ revision = "2"
 down_revision = "1"
 
 LAST_ENTRY = (
-    "(SELECT max(entry) FROM (SELECT max(entry) AS entry FROM events UNION ALL SELECT max(entry) FROM decisions "
-    "UNION ALL SELECT max(entry) FROM outcomes) AS lasts)"
+    "(SELECT max(entry) FROM (SELECT max(entry) AS entry FROM events "
+    "UNION ALL SELECT max(entry) FROM decisions UNION ALL SELECT max(entry) FROM outcomes) AS lasts)"
 )
-# A whole write in one round trip. Under READ COMMITTED each statement sees all that the lock's last holder did.
+# A whole write in one round trip. Only under READ COMMITTED does it see what the lock's last holder did.
 APPEND = f"""
 CREATE FUNCTION append_entries(last_seen bigint, new_participants json, new_decisions json, new_outcomes json)
 RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$ BEGIN
@@ -79,8 +79,8 @@ def _rows(study: Study, observed: dict[str, np.ndarray]) -> dict[str, np.ndarray
     # A row that was only ever a next state comes back, with no action.
     lost = np.flatnonzero(linked & ~kept_next)
 
-    def whole(values: np.ndarray, of_lost: object) -> np.ndarray:
-        return np.insert(values, lost + 1, of_lost)  # type: ignore[arg-type]
+    def whole(values: np.ndarray, of_lost: np.ndarray | float) -> np.ndarray:
+        return np.insert(values, lost + 1, of_lost)
 
     linked, size = whole(linked, False), len(state) + len(lost)
     return {
