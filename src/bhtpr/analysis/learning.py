@@ -116,7 +116,7 @@ class FittedLearner:
     def _situations(self, listed: Study, state: np.ndarray) -> tuple[np.ndarray, csr_array]:
         """Features, starting with one row for each state, and the matrix that averages them by state."""
         states, rows = np.arange(listed.n_states), np.flatnonzero(self.log.is_decision)
-        if not any(variable.is_number for variable in self.study.state):
+        if not self.study.has_numbers:
             rows = rows[:0]
         elif len(rows) > DECISIONS_SAMPLED:
             rows = np.random.default_rng(0).choice(rows, DECISIONS_SAMPLED, replace=False)

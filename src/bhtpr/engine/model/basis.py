@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bhtpr.errors import InputError
-from bhtpr.kernels.cohort.effects import BEND, COLUMN, CONSTANT, KIND, LEVEL, NUMBER, OFFSET, SCALE, expand
+from bhtpr.kernels.cohort.effects import BEND, COLUMN, CONSTANT, FIRST, KIND, LEVEL, NUMBER, SCALE, expand
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import StateVariable, range_of
 
@@ -17,6 +17,7 @@ MAX_TERMS, MAX_TERMS_WITH_PRODUCTS = 600, 300
 MAX_LEVELS = 64
 QUANTILES = 500
 TRIMMED = 0.01
+NEAR = 0.25  # of a number's spread
 # The mean and one over the standard deviation of |u|, for a standard normal u.
 BEND_OFFSET, BEND_SCALE = 0.8, 1 / 0.6
 
@@ -29,7 +30,7 @@ class Basis:
 
     def __init__(self, factors: np.ndarray, pairs: np.ndarray) -> None:
         self.factors, self.pairs = factors, pairs
-        self.size = len(pairs)
+        self.size, self._key = len(pairs), factors.tobytes()
         self.n_additive = len(factors)
         self.n_main = int(np.count_nonzero(factors[:, KIND] != BEND))  # with the constant
 
@@ -59,10 +60,10 @@ class Basis:
         return cls(factors, np.array(pairs, np.int64))
 
     def __eq__(self, other: Any) -> bool:
-        return np.array_equal(self.factors, other.factors)
+        return isinstance(other, Basis) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self.factors.tobytes())
+        return hash(self._key)
 
     def terms(self, features: np.ndarray) -> np.ndarray:
         return expand(np.ascontiguousarray(features), self.factors, self.pairs)
@@ -71,23 +72,14 @@ class Basis:
     def n_variables(self) -> int:
         return len(np.unique(self.factors[1:, COLUMN]))
 
-    @cached_property
-    def regions(self) -> np.ndarray:
-        """(regions, terms): coefficients of functions that are 0 outside a region.
-
-        They are 1 everywhere, 1 in one level, or growing with the distance above or below a number's mean.
-        """
-        unit, (kinds, columns) = np.eye(self.size), self.factors[:, [KIND, COLUMN]].T
-        found = [unit[0]]
-        for index, factor in enumerate(self.factors):
-            plain = unit[index] / factor[SCALE] + factor[OFFSET] * unit[0]
-            if factor[KIND] == LEVEL:
-                only = np.count_nonzero((columns == factor[COLUMN]) & (kinds == LEVEL)) == 1
-                found += [plain, unit[0] - plain][: 1 + only]
-            elif factor[KIND] == BEND:
-                number = unit[np.flatnonzero((columns == factor[COLUMN]) & (kinds == NUMBER))[0]]
-                found += [(plain + number) / 2, (plain - number) / 2]
-        return np.array(found)
+    def is_near(self, other: "Basis") -> bool:
+        """Whether the terms are the same, but for slightly other centres and spreads of the numbers."""
+        if not np.array_equal(self.factors[:, :FIRST], other.factors[:, :FIRST]):
+            return False
+        numbers = self.factors[:, KIND] > LEVEL
+        own, others = (each.factors[numbers, FIRST:SCALE] for each in (self, other))
+        same_levels = np.array_equal(self.factors[~numbers], other.factors[~numbers])
+        return same_levels and bool((np.abs(own - others) <= NEAR * own[:, 1:]).all())
 
 
 def check_size(study: Study) -> int:

@@ -1,8 +1,8 @@
 """Hypotheses about how the effects (δ, β) relate to those of previous studies, and their posterior.
 
 Each hypothesis is a normal prior, so its evidence has a closed form. It combines a shape of the effects,
-the set of previous studies that are related to this one, and what has changed since those: nothing, a
-little everywhere, or a lot in one region.
+the set of previous studies that are related to this one, and what has changed since those: nearly nothing,
+or in one region a shift of the effect, or a factor on it.
 """
 
 from collections.abc import Sequence
@@ -11,29 +11,40 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bhtpr.engine.model.regions import Regions
 from bhtpr.engine.model.regression import Design, Evidence
+from bhtpr.errors import InputError
+from bhtpr.kernels.cohort.matrices import invert
 
-# A shape is a size, as a share of `plausible_effect`, with or without bends and products, and delayed effects.
-SIZES = (0.25, 1.0)
-VARIATION, CURVATURE, DELAYED = 1.0, 0.7, 1.0
-RELATED = 0.7
-SAME, SIMILAR, REGIONAL = 0.4, 0.3, 0.3
-SAME_DRIFT, SIMILAR_DRIFT = 0.05, 0.3
+# A shape takes one standard deviation of each kind, as shares of `plausible_effect`: that of the constant and
+# the main terms, that of bends and products relative to it, and that of δ.
+SIZES, CURVATURES, DELAYS = (0.2, 0.7), (0.0, 0.7), (0.0, 1.0)
+RELATED, DRIFT = 0.7, 0.1
+# What has changed since the related studies. Half of each change's probability is for "everywhere".
+UNCHANGED, SHIFTED, SCALED = 0.5, 0.1, 0.4
+# A variance that stands for 0, and keeps every prior invertible.
+NO_VARIANCE = 1e-14
+MAX_ENTRIES = 2**25
 
 
 class Hypotheses(NamedTuple):
+    """The first `n_alone` borrow nothing. Each of the others has a variant for every change in `changes`."""
+
     means: np.ndarray  # (hypotheses, effects)
-    covariances: np.ndarray
-    log_priors: np.ndarray
-    related: np.ndarray  # (hypotheses, studies)
-    regional: np.ndarray  # the hypotheses that each have a variant for every region
-    regions: np.ndarray  # (regions, effects): one standard deviation of each region's change
+    precisions: np.ndarray
+    log_weights: np.ndarray  # the log prior, plus half the log determinant of the precision
+    related: np.ndarray  # (studies + 1, hypotheses); the last row is for any study
+    n_alone: int
+    # A variant adds t × its change to the effects, with t ~ N(centre, 1).
+    changes: np.ndarray  # (hypotheses - n_alone, 2 × regions, effects): the shifts, then the factors
+    centres: np.ndarray
+    log_odds: np.ndarray  # of each variant against its hypothesis
 
 
 class Posterior(NamedTuple):
     mean: np.ndarray
     covariance: np.ndarray
-    # Probabilities that a study is related with no regional change, or with a change in each region.
+    # Probabilities that a study is related with no change, or with a change in each region.
     unchanged: np.ndarray  # (studies + 1,); the last is for any study
     changed: np.ndarray  # (studies + 1, regions)
 
@@ -42,89 +53,120 @@ def shapes(design: Design, plausible: float) -> np.ndarray:
     """(shapes, effects): the prior variances of δ and of each dose's terms."""
     basis, found = design.basis, []
     variables = max(basis.n_variables, 1)
-    curved_terms = variables * (variables + 1) / 2
-    for size, curved, delayed in product(SIZES, (0, 1), (0, 1)):
-        terms = np.full(basis.size, curved * CURVATURE**2 / curved_terms)
-        terms[0], terms[1 : basis.n_main] = 1.0, VARIATION**2 / variables
-        later = delayed * design.immediate * DELAYED**2
-        found.append((size * plausible) ** 2 * np.append(later, np.tile(terms, design.n_doses)))
-    return np.unique(found, axis=0)
+    curvatures = CURVATURES if basis.size > basis.n_main else (0.0,)
+    for size, curvature, delay in product(SIZES, curvatures, DELAYS if design.immediate else (0.0,)):
+        terms = [1.0] + [1 / variables] * (basis.n_main - 1)
+        terms += [curvature**2 * 2 / (variables * (variables + 1))] * (basis.size - basis.n_main)
+        found.append([delay**2] + [size**2 * term for term in terms] * design.n_doses)
+    return plausible**2 * np.array(found) + NO_VARIANCE
 
 
-def hypotheses(design: Design, plausible: float, studies: Sequence[Evidence], pooled: bool) -> Hypotheses:
+def hypotheses(
+    design: Design, regions: Regions, plausible: float, studies: Sequence[Evidence], pooled: bool
+) -> Hypotheses:
     """With `pooled`, every study is related and nothing has changed."""
     variances = shapes(design, plausible)
-    priors = variances[:, :, None] * np.eye(variances.shape[1])
-    zeros, even = np.zeros(variances.shape), np.full(len(priors), -np.log(len(priors)))
-    alone = [_log_sum(_condition(zeros, priors, study)[2] + even) for study in studies]
-    found = []
-    for related in product((True,) if pooled else (False, True), repeat=len(studies)):
-        chosen = np.array(related, bool)
-        log_prior = np.log(np.where(chosen, RELATED, 1 - RELATED)).sum()
-        if not chosen.any():
-            found.append((zeros, priors, log_prior + even, chosen, False))
-            continue
+    (n_shapes, size), sets = variances.shape, _sets(len(studies), pooled)
+    _check_size(len(sets) * n_shapes * size * max(size, 2 * len(regions)), len(studies))
+    zeros, precisions = np.zeros(variances.shape), np.eye(size) / variances[:, :, None]
+    drift = np.diag(0 * variances[0] if pooled else DRIFT**2 * variances.max(axis=0))
+    found, evidence_of = [], {}
+    for related in sets:
+        chosen = [each for each, on in zip(studies, related, strict=True) if on]
         together = Evidence(
-            *map(sum, zip(*(s for s, on in zip(studies, related, strict=True) if on), strict=True))
+            sum(each.precision for each in chosen), sum(each.shift for each in chosen) + zeros[0]
         )
-        means, covariances, fits = _condition(zeros, priors, together)
+        means, matrices, fits = _condition(zeros, precisions, together)
+        fits -= np.log(variances).sum(axis=1) / 2
+        evidence_of[related] = total = float(np.logaddexp.reduce(fits))
         # Studies that contradict each other cannot all be related. Agreeing earns them no trust.
-        agreement = min(_log_sum(fits + even) - np.array(alone) @ chosen, 0)
-        log_priors = log_prior + agreement + fits - _log_sum(fits)
-        drifts = [(0.0, 1.0)] if pooled else [(SAME_DRIFT, SAME), (SIMILAR_DRIFT, SIMILAR)]
-        for drift, share in drifts:
-            drifted = covariances + drift**2 * np.diag(variances.max(axis=0))
-            found.append((means, drifted, log_priors + np.log(share), chosen, drift == SAME_DRIFT))
-    means, covariances, log_priors, related, regional = zip(*found, strict=True)  # type: ignore[assignment]
-    regions = design.basis.regions
-    return Hypotheses(
-        np.concatenate(means),
-        np.concatenate(covariances),
-        np.concatenate(log_priors),
-        np.repeat(related, len(priors), axis=0).reshape(len(found) * len(priors), len(studies)),
-        np.flatnonzero(np.repeat(regional, len(priors))),
-        plausible * np.column_stack([np.zeros(len(regions)), np.tile(regions, design.n_doses)]),
-    )
+        agreement = 0.0
+        if len(chosen) > 1 and not pooled:
+            alone = [tuple(row) for row in np.eye(len(studies), dtype=bool)[list(related)].tolist()]
+            agreement = min(
+                total + (len(chosen) - 1) * np.log(n_shapes) - sum(map(evidence_of.__getitem__, alone)), 0
+            )
+        log_prior = np.log(np.where(related, RELATED, 1 - RELATED)).sum() + agreement + fits - total
+        if chosen:
+            matrices += drift
+            log_prior += np.log(UNCHANGED)
+        found.append((means, matrices, log_prior - invert(matrices) / 2))
+    means, precisions, log_weights = map(np.concatenate, zip(*found, strict=True))
+    related_to = np.repeat([(*related, any(related)) for related in sets], n_shapes, axis=0).T * 1.0
+    n_alone = len(means) if pooled else n_shapes
+    variants = _variants(design, regions, plausible, means[n_alone:])
+    return Hypotheses(means, precisions, log_weights, related_to, n_alone, *variants)
+
+
+def _sets(n_studies: int, pooled: bool) -> list[tuple[bool, ...]]:
+    """Which studies are related. Smaller sets come first."""
+    return sorted(product((True,) if pooled else (False, True), repeat=n_studies), key=sum)
+
+
+def _check_size(entries: int, n_studies: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise InputError(
+            f"With this many actions and features, {n_studies} previous studies are too many to weigh one by "
+            "one. Leave out the least relevant, join similar ones in one table, or use fewer features."
+        )
+
+
+def _variants(
+    design: Design, regions: Regions, plausible: float, means: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `changes`, `centres` and `log_odds` for hypotheses with these means. No change touches δ."""
+    count, size = len(regions), design.basis.size
+    changes = np.zeros((len(means), 2, count, means.shape[1]))
+    if len(means):
+        changes[:, 0, :, 1:] = np.tile(regions.parts_of(plausible * np.eye(1, size))[0], design.n_doses)
+        parts = regions.parts_of(means[:, 1:].reshape(-1, size)).reshape(len(means), -1, count, size)
+        changes[:, 1, :, 1:] = parts.transpose(0, 2, 1, 3).reshape(len(means), count, -1)
+    shares = np.array([0.5, *[0.5 / (count - 1)] * (count - 1)]) if count > 1 else np.ones(1)
+    log_odds = np.log(np.outer([SHIFTED, SCALED], shares).ravel() / UNCHANGED)
+    # With t centred on -1 the factor 1 + t is standard normal: the effect may have faded, or turned round.
+    return changes.reshape(len(means), 2 * count, means.shape[1]), np.repeat([0.0, -1.0], count), log_odds
 
 
 def posterior(prior: Hypotheses, evidence: Evidence) -> Posterior:
     """The mean and covariance of the mixture over all hypotheses, and how far each study is trusted."""
-    means, covariances, fits = _condition(prior.means, prior.covariances, evidence)
-    log_weights, regions, at = prior.log_priors + fits, prior.regions, prior.regional
-    # A regional change adds one term to the covariance, so it is one more step from its parent's posterior.
-    pulls = regions @ evidence.precision
-    directions = regions - pulls @ covariances[at]
-    variances = 1 / (1 + (directions * pulls).sum(axis=2))
-    scores = regions @ evidence.shift - means[at] @ pulls.T
-    log_regional = log_weights[at, None] + (np.log(variances) + variances * scores**2) / 2
-    log_regional += np.log(REGIONAL / SAME / len(regions))
-    total = _log_sum(np.append(log_weights, log_regional))
-    weights, regional = np.exp(log_weights - total), np.exp(log_regional - total)
+    means, covariances, fits = _condition(prior.means, prior.precisions, evidence)
+    log_weights, changes, first = prior.log_weights + fits, prior.changes, prior.n_alone
+    # A change adds one term to the covariance, so it is one more step from its hypothesis's posterior.
+    pulls = changes @ evidence.precision
+    directions = changes - pulls @ covariances[first:]
+    variances = 1 / (1 + np.einsum("hve,hve->hv", directions, pulls))
+    scores = changes @ evidence.shift - (pulls @ means[first:, :, None])[:, :, 0] + prior.centres
+    steps = variances * scores
+    log_variants = log_weights[first:, None] + prior.log_odds
+    log_variants += (np.log(variances) + steps * scores - prior.centres**2) / 2
 
-    regional_means = means[at, None] + (variances * scores)[:, :, None] * directions
-    all_means = np.concatenate([means, regional_means.reshape(-1, means.shape[1])])
-    all_weights, with_variants = np.append(weights, regional), weights.copy()
-    with_variants[at] += regional.sum(axis=1)
-    mean, directions = all_weights @ all_means, directions.reshape(-1, means.shape[1])
-    covariance = (with_variants @ covariances.reshape(len(means), -1)).reshape(covariances.shape[1:])
-    covariance += (directions.T * (regional * variances).ravel()) @ directions
-    covariance += ((all_means - mean).T * all_weights) @ (all_means - mean)
-    related = np.column_stack([prior.related, prior.related.any(axis=1)]).T
-    return Posterior(mean, covariance, related @ weights, related[:, at] @ regional)
+    weights = np.concatenate([log_weights, log_variants.ravel()])
+    weights = np.exp(weights - weights.max())
+    weights /= weights.sum()
+    plain, variants = weights[: len(means)], weights[len(means) :].reshape(variances.shape)
+    size, totals = means.shape[1], plain.copy()
+    totals[first:] += variants.sum(axis=1)
+    centres = np.concatenate(
+        [means, (means[first:, None] + steps[:, :, None] * directions).reshape(-1, size)]
+    )
+    mean, directions = weights @ centres, directions.reshape(-1, size)
+    centres -= mean
+    covariance = (totals @ covariances.reshape(len(means), -1)).reshape(size, size)
+    covariance += (directions.T * (variants * variances).ravel()) @ directions + (
+        centres.T * weights
+    ) @ centres
+    changed = prior.related[:, first:] @ variants
+    half = changed.shape[1] // 2
+    return Posterior(mean, covariance, prior.related @ plain, changed[:, :half] + changed[:, half:])
 
 
 def _condition(
-    means: np.ndarray, covariances: np.ndarray, evidence: Evidence
+    means: np.ndarray, precisions: np.ndarray, evidence: Evidence
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each normal prior's posterior mean and covariance, and its log evidence. A prior may be singular."""
-    precision, shift = evidence
-    growth = np.eye(len(shift)) + covariances @ precision
-    after = np.linalg.solve(growth, covariances)
-    scores = shift - means @ precision
-    steps = (after @ scores[:, :, None])[:, :, 0]
-    fits = ((scores * steps + means * (shift + scores)).sum(axis=1) - np.linalg.slogdet(growth)[1]) / 2
-    return means + steps, after, fits
-
-
-def _log_sum(logs: np.ndarray) -> float:
-    return float(logs.max() + np.log(np.exp(logs - logs.max()).sum()))
+    """Each normal prior's posterior mean and covariance, and its log evidence less ½ log |precision|."""
+    covariances = precisions + evidence.precision
+    log_determinants = invert(covariances)
+    scores = evidence.shift - np.dot(means, evidence.precision)
+    steps = (covariances @ scores[:, :, None])[:, :, 0]
+    fits = (scores * steps + means * (evidence.shift + scores)).sum(axis=1)
+    return means + steps, covariances, (fits - log_determinants) / 2

@@ -2,9 +2,9 @@
 
 For participant i, with terms f, dose indicators A, their probabilities π and the trace z of past draws,
 
-    y = gᵀα + aᵢ + z (δ + dᵢ) + Σ_dose (A - π) fᵀ(β + bᵢ) + noise.
+    y = gᵀα + aᵢ + z δ + Σ_dose (A - π) fᵀ(β + bᵢ) + noise.
 
-g is f without its products. θ = (α, δ, β) is shared and uᵢ = (aᵢ, dᵢ, bᵢ) is the participant's own, with
+g is f without its products. θ = (α, δ, β) is shared and uᵢ = (aᵢ, bᵢ) is the participant's own, with
 designs X and Z. Only XᵀX, Xᵀy and each participant's ZᵀX and Zᵀy are kept. Outcomes are standardized.
 """
 
@@ -16,15 +16,21 @@ import numpy as np
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.basis import Basis
 from bhtpr.engine.model.scale import OutcomeScale
-from bhtpr.kernels.cohort.effects import KIND, LEVEL, add_own_products
+from bhtpr.engine.model.spreads import (
+    GRID,
+    NOISE,
+    OWN_LEVEL,
+    OWN_RESPONSE,
+    OWN_SLOPE,
+    TYPICAL_SD,
+    SpreadPrior,
+)
+from bhtpr.kernels.cohort.effects import KIND, LEVEL, spread_likelihoods
+from bhtpr.kernels.cohort.matrices import invert
+from bhtpr.kernels.cohort.sums import add_own_products, fill_effects
 from bhtpr.kernels.cohort.timelines import TRACE_DECAY
 from bhtpr.study.spec import Study
 
-NOISE, OWN_LEVEL, OWN_DELAYED, OWN_RESPONSE, OWN_SLOPE = range(5)
-# Where the standard deviations start, and how many observations of each that guess is worth.
-TYPICAL_SD = np.array([0.9, 0.5, 0.05, 0.1, 0.05])
-TYPICAL_WORTH = 1.0
-VARIANCE_STEPS = 3
 BASELINE_SD = 1.0
 MAX_OWN_TERMS = 32
 
@@ -40,10 +46,12 @@ class Design:
         self.size = self.delayed + 1 + self.n_doses * basis.size
         slopes = basis.n_main if self.n_doses * basis.n_main <= MAX_OWN_TERMS else 1
         responses = self.delayed + 1 + basis.size * np.arange(self.n_doses)[:, None] + np.arange(slopes)
-        groups = [OWN_LEVEL, OWN_DELAYED, *([OWN_RESPONSE] + [OWN_SLOPE] * (slopes - 1)) * self.n_doses]
+        groups = [OWN_LEVEL, *([OWN_RESPONSE] + [OWN_SLOPE] * (slopes - 1)) * self.n_doses]
         kept = slice(None if self.immediate else 0)
-        self.own = np.concatenate([[0, self.delayed], responses.ravel()]).astype(np.int64)[kept]
+        self.own = np.append(0, responses)[kept]
         self.groups = np.array(groups)[kept]
+        self.numbers = np.flatnonzero(basis.factors[:, KIND] > LEVEL)  # the baseline's columns from numbers
+        self.prior_precision = np.eye(self.size) / BASELINE_SD**2
 
     def rows(self, log: Log, scale: OutcomeScale) -> np.ndarray:
         """(n, size + 1): X and then y."""
@@ -57,28 +65,34 @@ class Design:
             goes_on, categories = log.linked & ~log.ends, basis.factors[:, KIND] <= LEVEL
             following = basis.terms(log.next_features)[:, : basis.n_additive] * categories * goes_on[:, None]
             rows[:, basis.n_additive : self.delayed] = np.column_stack([following, log.ends])
-        centred = (log.action[:, None] == np.arange(1, self.n_doses + 1)) - log.probabilities[:, 1:]
-        centred *= log.is_comparison[:, None]
-        rows[:, self.delayed + 1 : -1] = (centred[:, :, None] * terms[:, None]).reshape(len(log), -1)
+        fill_effects(rows, terms, log.action, np.ascontiguousarray(log.probabilities), log.is_comparison)
         rows[:, -1] = scale.standardized(log.outcome)
         return rows
 
+    def packed(self, covariance: np.ndarray) -> np.ndarray:
+        """The upper triangle, which is all that is stored."""
+        return covariance.take(self._triangle[0])
+
+    def unpacked(self, triangle: np.ndarray) -> np.ndarray:
+        return triangle.take(self._triangle[1])
+
     @cached_property
-    def numbers(self) -> np.ndarray:
-        """The baseline's columns that come from numbers."""
-        return np.flatnonzero(self.basis.factors[:, KIND] > LEVEL)
+    def _triangle(self) -> tuple[np.ndarray, np.ndarray]:
+        (rows, columns), places = np.triu_indices(self.size), np.empty((self.size, self.size), np.int64)
+        places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+        return rows * self.size + columns, places
 
 
 class Products(NamedTuple):
     shared: np.ndarray  # [X y]ᵀ[X y]
-    own: np.ndarray  # (participants, own terms, size + 1): Zᵀ[X y]
+    own: np.ndarray  # (participants + 1, own terms, size + 1): Zᵀ[X y]. The last is any newcomer's.
 
     @classmethod
     def empty(cls, design: Design) -> "Products":
-        return cls(np.zeros((design.size + 1,) * 2), np.zeros((0, len(design.own), design.size + 1)))
+        return cls(np.zeros((design.size + 1,) * 2), np.zeros((1, len(design.own), design.size + 1)))
 
     def copied(self, n_participants: int) -> "Products":
-        own = np.zeros((max(n_participants, len(self.own)), *self.own.shape[1:]))
+        own = np.zeros((max(n_participants + 1, len(self.own)), *self.own.shape[1:]))
         own[: len(self.own)] = self.own
         return Products(self.shared.copy(), own)
 
@@ -87,9 +101,11 @@ class Products(NamedTuple):
         used = ~np.isnan(log.outcome) & (log.state >= 0) & (log.action >= 0)
         # A dose that was certain has an effect that nothing was drawn to measure.
         used &= log.is_comparison | ((log.action == 0) & design.immediate)
-        rows, signs = design.rows(log, scale)[used], signs[used]
-        self.shared[:] += rows.T @ (rows * signs[:, None])
-        add_own_products(self.own, rows, signs, log.participant[used], design.own)
+        rows = design.rows(log, scale)
+        rows[~used] = 0.0
+        signed = rows * signs[:, None]
+        self.shared[:] += rows.T @ signed
+        add_own_products(self.own, rows, signed, log.participant, design.own)
 
 
 class Evidence(NamedTuple):
@@ -107,54 +123,51 @@ class Fit:
     """The model at given variances, with everyone's own terms integrated out. Time is linear in people."""
 
     def __init__(
-        self, design: Design, products: Products, variances: np.ndarray, mediation: np.ndarray
+        self, design: Design, products: Products, variances: np.ndarray, mediation: np.ndarray | None = None
     ) -> None:
         self.design, self.variances, self.mediation = design, variances, mediation
-        self._products, own, delayed = products, design.own, design.delayed
-        shared, cross = products.shared, products.own
-        if mediation.any():
+        (shared, cross), flat = products, (-1, design.size + 1)
+        self._count, self._ridges = shared[0, 0], variances[NOISE] / variances[design.groups]
+        self._inverses = cross.take(design.own, axis=2) + np.diag(self._ridges)
+        invert(self._inverses)
+        self._solved = self._inverses @ cross
+        self._reduced = (shared - cross.reshape(flat).T @ self._solved.reshape(flat)) / variances[NOISE]
+        if mediation is not None and mediation.any():
             # The baseline keeps only the part of each number that past draws do not explain.
             change = np.eye(design.size + 1)
-            change[delayed, design.numbers] = -mediation
-            shared, cross = change.T @ shared @ change, cross @ change
-        ridge = np.diag(variances[NOISE] / variances[design.groups])
-        self._inverses = np.linalg.inv(products.own[:, :, own] + ridge)
-        self._solved = self._inverses @ cross
-        flat = (-1, design.size + 1)
-        self._reduced = (shared - cross.reshape(flat).T @ self._solved.reshape(flat)) / variances[NOISE]
+            change[design.delayed, design.numbers] = -mediation
+            self._reduced, self._solved = change.T @ self._reduced @ change, self._solved @ change
 
     @classmethod
-    def of(cls, design: Design, products: Products) -> "Fit":
-        """With variances from a few steps of MacKay's (1992) fixed point, always from the same start."""
-        mediation = _mediation(design, products.shared)
-        fit = cls(design, products, TYPICAL_SD**2, mediation)
-        for _ in range(VARIANCE_STEPS):
-            fit = cls(design, products, fit._next_variances(), mediation)
-        return fit
+    def of(cls, design: Design, products: Products, prior: SpreadPrior) -> tuple["Fit", np.ndarray]:
+        """The fit at the posterior mean of each spread, and that posterior. A first fit gives its likelihood."""
+        noise, log_likelihoods = cls(design, products, TYPICAL_SD**2)._noise_and_likelihoods()
+        spreads = prior.posterior(log_likelihoods)
+        variances = (spreads @ GRID) ** 2
+        variances[NOISE] = noise
+        return cls(design, products, variances, _mediation(design, products.shared)), spreads
 
-    def _next_variances(self) -> np.ndarray:
-        design, noise, precision = self.design, self.variances[NOISE], self._reduced[:-1, :-1]
-        covariance = np.linalg.inv(precision + np.eye(design.size) / BASELINE_SD**2)
-        residual = np.append(-covariance @ self._reduced[:-1, -1], 1.0)
-        own_squares = ((self._solved @ residual) ** 2).sum(axis=0)
-        spread = self.variances[design.groups]
-        determined = len(self._inverses) - noise * np.einsum("ijj->j", self._inverses) / spread
-        squares = np.bincount(design.groups, own_squares, len(TYPICAL_SD)).astype(np.float64)
-        freedom = np.bincount(design.groups, determined, len(TYPICAL_SD)).astype(np.float64)
-        squares[NOISE] = max(noise * (residual @ self._reduced @ residual - (own_squares / spread).sum()), 0)
-        freedom[NOISE] = max(
-            self._products.shared[0, 0] - determined.sum() - (covariance * precision).sum(), 0
-        )
-        return (squares + TYPICAL_WORTH * TYPICAL_SD**2) / (freedom + TYPICAL_WORTH)
+    def _noise_and_likelihoods(self) -> tuple[float, np.ndarray]:
+        guess, precision, ridges = self.variances[NOISE], self._reduced[:-1, :-1], self._ridges
+        covariance = _inverse(precision + self.design.prior_precision)
+        residual = np.concatenate([covariance @ self._reduced[:-1, -1], [-1.0]])
+        own = self._solved.reshape(-1, len(residual)).dot(residual).reshape(self._solved.shape[:2])
+        # MacKay's (1992) estimate: the residual squares over the observations that no coefficient used up.
+        squares = guess * (residual @ self._reduced @ residual) - (own**2 @ ridges).sum()
+        used = own.size - np.einsum("ijj,j->", self._inverses, ridges) + np.vdot(covariance, precision)
+        noise = (max(squares, 0) + guess) / (max(self._count - used, 0) + 1)
+        found = np.zeros((len(TYPICAL_SD), len(GRID)))
+        spread_likelihoods(own, self._inverses, ridges, self.design.groups, noise, GRID, found)
+        return noise, found
 
     @cached_property
     def _baseline(self) -> tuple[np.ndarray, np.ndarray]:
         """The covariance of α given the effects, and its regression on them and on y."""
-        delayed = self.design.delayed
-        covariance = np.linalg.inv(self._reduced[:delayed, :delayed] + np.eye(delayed) / BASELINE_SD**2)
-        return covariance, covariance @ self._reduced[:delayed, delayed:]
+        base = slice(self.design.delayed)
+        covariance = _inverse(self._reduced[base, base] + self.design.prior_precision[base, base])
+        return covariance, covariance @ self._reduced[base, self.design.delayed :]
 
-    @cached_property
+    @property
     def evidence(self) -> Evidence:
         """About the effects (δ, β), with the baseline integrated out."""
         delayed = self.design.delayed
@@ -171,11 +184,16 @@ class Fit:
         return whole_mean, whole_covariance
 
     def own_terms(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each participant's posterior mean, covariance given θ, and slope on -θ. A newcomer's come last."""
-        solved = np.concatenate([self._solved, np.zeros((1, *self._solved.shape[1:]))])
-        prior = np.diag(self.variances[self.design.groups])[None]
-        covariances = np.concatenate([self.variances[NOISE] * self._inverses, prior])
-        return solved @ np.append(-mean, 1.0), covariances, np.ascontiguousarray(solved[:, :, :-1])
+        """Each participant's posterior mean, their covariance given θ, and their slope on (-θ, 1)."""
+        solved = self._solved
+        means = solved.reshape(-1, len(mean) + 1) @ np.concatenate([-mean, [1.0]])
+        return means.reshape(solved.shape[:2]), self.variances[NOISE] * self._inverses, solved
+
+
+def _inverse(matrix: np.ndarray) -> np.ndarray:
+    """In place."""
+    invert(matrix[None])
+    return matrix
 
 
 def _mediation(design: Design, shared: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from bhtpr.engine.model.regression import Design, Evidence, Fit, Products
 from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.model.spreads import SpreadPrior
 from bhtpr.study.previous import PublishedEstimate
 from bhtpr.study.spec import Study
 
@@ -16,12 +17,14 @@ class Source(NamedTuple):
     evidence: Evidence
     unit: float
     variance: float  # of its estimate of a dose's average effect; inf if it has none
+    spreads: np.ndarray | None = None  # the posterior of how far its people differ
 
 
 def table_source(design: Design, products: Products, scale: OutcomeScale) -> Source:
-    evidence = Fit.of(design, products).evidence
+    fit, spreads = Fit.of(design, products, SpreadPrior())
+    evidence = fit.evidence
     information = np.diagonal(evidence.precision)[1 :: design.basis.size].mean()
-    return Source(evidence, scale.unit, 1 / information if information > 1e-9 else np.inf)
+    return Source(evidence, scale.unit, 1 / information if information > 1e-9 else np.inf, spreads)
 
 
 def published_source(study: Study, design: Design, published: PublishedEstimate) -> Source:
@@ -34,6 +37,6 @@ def published_source(study: Study, design: Design, published: PublishedEstimate)
         average[1 :: design.basis.size] = 1 / design.n_doses
     else:
         average[1 + (study.action_codes.index_of(published.action) - 1) * design.basis.size] = 1.0
-    variance = max((published.standard_error / unit) ** 2, 1e-12)
+    variance = max((published.standard_error / unit) ** 2, 1e-8)
     evidence = Evidence(np.outer(average, average) / variance, average * published.estimate / unit / variance)
     return Source(evidence, unit, variance)

@@ -13,7 +13,17 @@ from scipy.special import gammaln, softmax
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.errors import InputError
-from bhtpr.kernels.cohort.planning import plan
+from bhtpr.kernels.cohort.planning import pearson, plan
+from bhtpr.kernels.cohort.sums import (
+    AVAILABLE,
+    COUNT,
+    OUTCOME_SUM,
+    OUTCOME_WEIGHT,
+    POINTS,
+    SQUARED_WEIGHT,
+    WEIGHT,
+    add_counts,
+)
 from bhtpr.study.spec import Study
 
 DEFAULT_HORIZON, LONGEST_HORIZON = 100, 10_000
@@ -22,8 +32,6 @@ MAX_PAIRS = 2_500_000
 MAX_WEIGHT = 10.0
 # Equally likely values for the share of states whose transitions are as in a previous study.
 SHARES_SAME = np.array([0.1, 0.5, 0.9])
-COUNT, WEIGHT, SQUARED_WEIGHT = range(3)
-OUTCOME_WEIGHT, OUTCOME_SUM, POINTS, AVAILABLE = range(4)
 
 
 class Counts(NamedTuple):
@@ -43,32 +51,31 @@ class Counts(NamedTuple):
         self, study: Study, scale: OutcomeScale, log: Log, signs: np.ndarray, weighted: bool
     ) -> "Counts":
         """If `weighted`, comparisons count as if actions had been equally likely, and other rows do not."""
-        pairs = np.maximum(log.state.astype(np.int64) * study.n_actions + log.action, 0)
-        weights = log.is_decision * 1.0
         if weighted:
             weights = log.is_comparison / np.maximum(study.n_actions * log.propensity, 1 / MAX_WEIGHT)
-        paid = ~np.isnan(log.outcome) & (log.ends | study.reward.is_immediate)
-        outcomes = np.where(paid, scale.standardized(log.outcome), 0)
-        placed = (log.state >= 0) & (log.action >= 0)
-        columns = (weights * paid, weights * outcomes, placed, log.is_decision)
-        by_pair = np.array([np.bincount(pairs, signs * each, self.by_pair[0].size) for each in columns])
-
-        following = log.next_state(study)
-        moved = (following >= 0) & (weights > 0)
-        cells, place = np.unique(
-            np.append(self.cells, (pairs * (study.n_states + 1) + following)[moved]), return_inverse=True
-        )
-        signs, weights = signs[moved], weights[moved]
-        added = np.concatenate([self.sums, [signs, signs * weights, signs * weights**2]], axis=1)
-        sums = np.array([np.bincount(place, each, len(cells)) for each in added], np.float64)
-        kept = sums[COUNT] > 0
-        return Counts(cells[kept], sums[:, kept], self.by_pair + by_pair.reshape(self.by_pair.shape))
+        else:
+            weights = log.is_decision * 1.0
+        outcomes = scale.standardized(log.outcome)
+        if not study.reward.is_immediate:
+            outcomes[~log.ends] = np.nan
+        seen = cells_of(study, log)
+        moved = (seen >= 0) & (weights > 0)
+        cells, sums, by_pair = self.cells, self.sums.copy(), self.by_pair.copy()
+        if not len(cells) or (moved & (cells.take(cells.searchsorted(seen), mode="clip") != seen)).any():
+            cells = np.union1d(cells, seen[moved])
+            sums = np.zeros((3, len(cells)))
+            sums[:, cells.searchsorted(self.cells)] = self.sums
+        places = np.where(moved, cells.searchsorted(seen), -1)
+        add_counts(by_pair, sums, places, log.state, log.action, log.available, outcomes, weights, signs)
+        if not sums[COUNT].all():
+            cells, sums = cells[sums[COUNT] > 0], sums.compress(sums[COUNT] > 0, axis=1)
+        return Counts(cells, sums, by_pair)
 
     def effective(self) -> np.ndarray:
         """Each cell's weighted count, scaled so that a pair's add up to its effective sample size."""
         pairs = self.cells // (self.by_pair.shape[1] + 1)
-        weights, squares = (np.bincount(pairs, each)[pairs] for each in self.sums[WEIGHT:])
-        return self.sums[WEIGHT] * weights / squares
+        weights, squares = self.sums[WEIGHT], self.sums[SQUARED_WEIGHT]
+        return weights * np.bincount(pairs, weights)[pairs] / np.bincount(pairs, squares)[pairs]
 
 
 class Transitions(NamedTuple):
@@ -85,6 +92,12 @@ class Transitions(NamedTuple):
         """For each pair."""
         size = study.n_states * study.n_actions
         return np.bincount(self.cells // (study.n_states + 1), self.counts, size).astype(np.float64)
+
+
+def cells_of(study: Study, log: Log) -> np.ndarray:
+    """Each row's cell, or -1 where the next state is unknown. It means nothing unless the row is a decision."""
+    following, pairs = log.next_state(study), log.state.astype(np.int64) * study.n_actions + log.action
+    return np.where(following < 0, -1, pairs * (study.n_states + 1) + following)
 
 
 def n_next_states(study: Study) -> int:
@@ -127,19 +140,9 @@ def pooling_worth(study: Study, seen: Transitions) -> float:
 
     It is the moment estimate of a Dirichlet's mass from Pearson's X², less two of its standard deviations.
     """
-    n_states, width = study.n_states, study.n_states + 1
-    pairs, targets = np.divmod(seen.cells, width)
-    states, by_pair = pairs // study.n_actions, seen.totals(study)
-    routes, route = np.unique(states * width + targets, return_inverse=True)
-    by_action = by_pair.reshape(n_states, -1)
-    by_state = by_action.sum(axis=1) + 1e-300
-    expected = by_pair[pairs] * np.bincount(route, seen.counts)[route] / by_state[states]
-    statistic = (seen.counts**2 / expected).sum() - by_state.sum()
-    others = np.maximum(np.bincount(routes // width, minlength=n_states) - 1, 0)
-    freedom = others @ np.maximum(np.count_nonzero(by_action, axis=1) - 1, 0)
-    excess = statistic - freedom - 2 * np.sqrt(2 * freedom)
-    room = others @ (by_state - (by_action**2).sum(axis=1) / by_state) - freedom
-    return max(room / excess - 1, 0.0) if excess > 1e-9 else np.inf
+    statistic, freedom, most = pearson(*seen, study.n_states, study.n_actions)
+    excess = statistic - freedom - 2 * (2 * freedom) ** 0.5
+    return max((most - freedom) / excess - 1, 0.0) if excess > 1e-9 else np.inf
 
 
 def mean_rewards(study: Study, by_pair: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:

@@ -13,9 +13,10 @@ from scipy.special import expit, logit
 from bhtpr.engine.log import History
 from bhtpr.engine.model import transitions
 from bhtpr.engine.model.scale import OutcomeScale
-from bhtpr.engine.model.transitions import AVAILABLE, COUNT, Counts, Transitions
+from bhtpr.engine.model.transitions import Counts, Transitions
 from bhtpr.engine.policy import Parameters, Policy, State
 from bhtpr.engine.states import median_cuts, restated, with_cuts
+from bhtpr.kernels.cohort.sums import AVAILABLE, COUNT
 from bhtpr.kernels.cohort.weights import reweigh
 from bhtpr.study.spec import Study
 
@@ -105,12 +106,10 @@ class BHTPRPolicy(Policy):
     ) -> None:
         study, parts = new.study, [np.zeros((0, 4), np.int64)]
         for log, signs in history.changes(since):
-            log, following = restated(study, log), log.next_state(study)
-            cells = (log.state.astype(np.int64) * study.n_actions + log.action) * (
-                study.n_states + 1
-            ) + following
+            log = restated(study, log)
+            cells = transitions.cells_of(study, log)
             found = np.column_stack([log.participant, log.time, signs.astype(np.int64), cells])
-            parts.append(found[log.is_decision & (following >= 0)])
+            parts.append(found[log.is_decision & (cells >= 0)])
         moves = np.concatenate(parts)
         participant, time, sign, cells = moves[np.lexsort(moves.T[2::-1])].T
         # A decision that already had a next state was counted at an earlier update.

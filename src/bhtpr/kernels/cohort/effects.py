@@ -35,19 +35,6 @@ def expand(features: np.ndarray, factors: np.ndarray, pairs: np.ndarray) -> np.n
 
 
 @allocating_kernel
-def add_own_products(
-    sums: np.ndarray, design: np.ndarray, signs: np.ndarray, participants: np.ndarray, own: np.ndarray
-) -> None:
-    """Add each row's ± design[own] designᵀ to its participant's sums."""
-    for row in range(len(design)):
-        for index in range(len(own)):
-            left = signs[row] * design[row, own[index]]
-            products, right = sums[participants[row], index], design[row]
-            for column in range(len(right)):
-                products[column] += left * right[column]
-
-
-@allocating_kernel
 def advantages(
     terms: np.ndarray,
     participants: np.ndarray,
@@ -121,3 +108,37 @@ def preferences(
                 found[row, action] *= 0.5 * math.erfc(-score)
                 found[row, other] *= 0.5 * math.erfc(score)
     return found
+
+
+@allocating_kernel
+def spread_likelihoods(
+    means: np.ndarray,
+    inverses: np.ndarray,
+    ridges: np.ndarray,
+    groups: np.ndarray,
+    noise: float,
+    grid: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    """Add to (kinds, grid) the restricted log likelihood of each standard deviation of the own terms.
+
+    A fit with these `ridges` gave the (participants, own terms) `means` and their `inverses`. Taking a term's
+    ridge back out leaves what one participant's data say of it: a precision and a score.
+    """
+    for term in range(len(groups)):
+        logs, products, totals = found[groups[term]], np.ones(len(grid)), np.ones(len(grid))
+        for person in range(len(means)):
+            whole = 1.0 / inverses[person, term, term]
+            precision, score = max(whole - ridges[term], 0.0) / noise, means[person, term] * whole / noise
+            for point in range(len(grid)):
+                variance = grid[point] * grid[point]
+                share = 1.0 / (1.0 + variance * precision)
+                logs[point] += 0.5 * variance * share * score * score
+                products[point] *= share
+                totals[point] += share * precision
+            # One logarithm serves many participants, and they are too few for the product to underflow.
+            if person % 16 == 15:
+                for point in range(len(grid)):
+                    logs[point], products[point] = logs[point] + 0.5 * math.log(products[point]), 1.0
+        for point in range(len(grid)):
+            logs[point] += 0.5 * math.log(products[point] / totals[point])

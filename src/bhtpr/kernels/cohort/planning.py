@@ -99,3 +99,34 @@ def plan(
         worth[state] *= worth[state]
         squared_endings[state] *= endings[state]
     return future, _expect(pairs, targets, counts, shares, worth, squared_endings, n_next)
+
+
+@allocating_kernel
+def pearson(
+    cells: np.ndarray, counts: np.ndarray, n_states: int, n_actions: int
+) -> tuple[float, float, float]:
+    """Pearson's X² for "actions do not change the next state", summed over states, and its freedom.
+
+    Last comes what X² would be if each action had a next state of its own. `cells` are sorted.
+    """
+    width, statistic, freedom, most = n_states + 1, 0.0, 0.0, 0.0
+    by_target, by_action, start = np.zeros(width), np.zeros(n_actions), 0
+    while start < len(cells):
+        state, stop, total, targets = cells[start] // (width * n_actions), start, 0.0, -1
+        while stop < len(cells) and cells[stop] // (width * n_actions) == state:
+            targets += by_target[cells[stop] % width] == 0.0
+            by_target[cells[stop] % width] += counts[stop]
+            by_action[cells[stop] // width % n_actions] += counts[stop]
+            total, stop = total + counts[stop], stop + 1
+        for cell in range(start, stop):
+            expected = by_action[cells[cell] // width % n_actions] * by_target[cells[cell] % width] / total
+            statistic += counts[cell] * counts[cell] / expected
+        statistic, freedom, most = statistic - total, freedom - targets, most + targets * total
+        for cell in range(start, stop):
+            by_target[cells[cell] % width] = 0.0
+        for action in range(n_actions):
+            freedom += targets * (by_action[action] > 0.0)
+            most -= targets * by_action[action] * by_action[action] / total
+            by_action[action] = 0.0
+        start = stop
+    return statistic, freedom, most
