@@ -52,9 +52,9 @@ def test_live_values_and_tables_give_the_same_states(tmp_path):
 @pytest.mark.parametrize("n_cuts", [1, 5, 40])
 def test_cuts_agree_with_numpy(n_cuts):
     rng = np.random.default_rng(n_cuts)
-    cuts, values = np.sort(rng.choice(100, n_cuts, replace=False)), rng.integers(-5, 105, 500)
+    cuts, values = np.sort(rng.choice(100, n_cuts, replace=False)), rng.integers(-5, 105, 1500)
     study = Study(columns={"participant": "id", "time": "t"}, state=[{"column": "x", "cuts": cuts.tolist()}])
-    records = read_records(study, pl.DataFrame({"id": 1, "t": range(500), "x": values}))
+    records = read_records(study, pl.DataFrame({"id": 1, "t": range(1500), "x": values}))
     assert (
         records.state.tolist()
         == [study.state_of({"x": x}) for x in values]

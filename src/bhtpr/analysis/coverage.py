@@ -97,7 +97,7 @@ class Coverage:
 
 def list_states(study: Study, tables: Sequence[Records]) -> tuple[Study, list[Records], list[str]]:
     """The study with its numbers cut in two, the tables with those states, and a note if any was cut."""
-    if not any(variable.is_number for variable in study.state):
+    if not study.has_numbers:
         return study, list(tables), []
     cuts = median_cuts(study, np.concatenate([records.features for records in tables]))
     listed, restated = with_cuts(study, cuts), []

@@ -99,7 +99,7 @@ def inspect(
     Without `policy` the rows are only counted, which needs no compiled code.
     """
     study = Study.of(study)
-    records = read_records(study, data, previous=previous)
+    records = read_records(study, data, previous=previous, features=policy or study.has_numbers)
     listed, (restated,), notes = list_states(study, [records])
     found = Inspection(**vars(Coverage.of(listed, restated)), study=listed)
     if not policy:

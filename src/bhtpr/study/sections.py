@@ -1,23 +1,18 @@
 """The sections of a study file that describe its tables."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from bhtpr.files.settings import Settings
+from bhtpr.study.durations import microseconds
 from bhtpr.study.variables import ColumnName, Labels, Markers, Number
 
-MICROSECONDS = {"s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6, "d": 86400 * 10**6, "w": 7 * 86400 * 10**6}
 LARGEST_OUTCOME = 1e100
-_DURATION = re.compile(
-    r"([0-9]{1,6}(?:\.[0-9]+)?) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?", re.IGNORECASE
-)
 
 
 def _gap(value: Any) -> Any:
-    found = _DURATION.fullmatch(value) if isinstance(value, str) else None
-    size = float(found[1]) if found else value
+    size = microseconds(value) / 1e6 or value
     if isinstance(size, bool) or not isinstance(size, int | float) or not 0 < size < 1e15:
         raise ValueError('should be a positive number or, for timestamps, a duration such as "18h" or "2d".')
     return value
@@ -130,8 +125,7 @@ class TimeRules(Settings):
 
     @property
     def max_microseconds(self) -> int | None:
-        found = _DURATION.fullmatch(self.max_gap) if isinstance(self.max_gap, str) else None
-        return round(float(found[1]) * MICROSECONDS[found[2][0].lower()]) if found else None
+        return microseconds(self.max_gap) or None
 
 
 class TableFormat(Settings):

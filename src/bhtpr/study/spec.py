@@ -97,6 +97,10 @@ class Study(Settings):
         return tuple(variable.column for variable in self.state if variable.column)
 
     @property
+    def has_numbers(self) -> bool:
+        return any(variable.is_number for variable in self.state)
+
+    @property
     def known_rewards(self) -> list[list[float]] | None:
         if self.reward.table is None:
             return None
@@ -243,7 +247,7 @@ class Study(Settings):
             raise ValueError("give both `actions` (the codes) and `action` under [columns], or neither.")
         self._check_state_columns()
         self._check_reward()
-        self.policy.check(self.n_actions)
+        self.policy.check(self.n_actions, self.time.is_timestamp)
         self._check_previous()
         return self
 

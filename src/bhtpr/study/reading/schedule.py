@@ -8,7 +8,7 @@ A schedule that was inferred links no row that fits it badly, and is refused if 
 import numpy as np
 
 from bhtpr.errors import InputError
-from bhtpr.study.times import DAY
+from bhtpr.study.durations import DAY
 
 HOUR = DAY // 24
 ROWS_SAMPLED = 200_000

@@ -36,12 +36,15 @@ Arrays = dict[str, np.ndarray]
 
 
 def read_records(
-    study: Study, source: Any, *, previous: bool = False, controls: Sequence[str] = ()
+    study: Study, source: Any, *, previous: bool = False, controls: Sequence[str] = (), features: bool = True
 ) -> Records:
-    """Read a file or a frame. With `previous`, the names and codes under [previous] are tried first."""
+    """Read a file or a frame. With `previous`, the names and codes under [previous] are tried first.
+
+    Without `features` only the states are kept, which saves 8 bytes for each variable and row.
+    """
     notes: list[str] = []
     table, layout = _open(study, source, previous, notes)
-    arrays, times, rows = _load(study, table, layout, controls, notes)
+    arrays, times, rows = _load(study, table, layout, controls, features, notes)
     if not rows and table.is_file and layout.kind != "export":
         raise InputError(f"{table.name} has column names but no rows. Export it again with its data.")
     placed = times.known & (arrays.get("series", arrays["participant"]) != MISSING)
@@ -91,7 +94,7 @@ def _open(study: Study, source: Any, previous: bool, notes: list[str]) -> tuple[
 
 
 def _load(
-    study: Study, table: Table, layout: Layout, controls: Sequence[str], notes: list[str]
+    study: Study, table: Table, layout: Layout, controls: Sequence[str], features: bool, notes: list[str]
 ) -> tuple[Arrays, Times, int]:
     """Encode the values batch by batch. Only the columns that order the rows are ever held whole."""
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -110,7 +113,7 @@ def _load(
             readable = ~(rows.numbers(EXPORT_MARK) > EXPORT_VERSION)
             rows.require(readable, EXPORT_MARK, "is a newer export format. Upgrade bhtpr.")
         for name, values in encode(study, rows, layout, controls).items():
-            parts[name].append(values)
+            parts[name].append(values if features or name != "features" else np.empty((len(rows), 0)))
         parts["participant"].append(participants.number(rows))
         batches.append(replace(rows, frame=pl.DataFrame({key: _compact(rows.frame[key]) for key in timing})))
     keys = concatenate(batches)

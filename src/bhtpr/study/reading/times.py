@@ -12,7 +12,8 @@ from bhtpr.files.cells import meaning, number, quoted
 from bhtpr.files.rows import Rows, factorize
 from bhtpr.study.reading.dates import timestamps
 from bhtpr.study.reading.layout import Layout
-from bhtpr.study.times import DAY, MAX_INDEX, cycle_codes, natural_order, within_cycle
+from bhtpr.study.durations import DAY
+from bhtpr.study.times import MAX_INDEX, cycle_codes, natural_order, within_cycle
 from bhtpr.study.variables import MISSING
 
 FRACTION_SCALE = 10**6
