@@ -9,6 +9,7 @@ import pytest
 from bhtpr import Cohort, InputError, rehearse
 from bhtpr.rehearsal import rehearse_once
 from bhtpr.study.protocol import method_names
+from bhtpr.study.reading import read_records
 from tests.rehearsal.pilots import AT_END, NUMBER, make_pilot, make_study, with_final_outcomes
 
 PILOT = make_pilot(people=20, points=30).with_columns(pl.when(pl.col("t") % 9 > 0).then("y"))
@@ -40,7 +41,7 @@ DESIGNS = {
             "more": '[[state]]\ncolumn = "s"\nlevels = [0, 1]\nother = "else"\n[time]\nper_day = 2',
         },
         make_pilot(np.eye(3), people=20, points=30).with_columns(
-            (pl.col("t") * 12 * 3600 * 10**6).cast(pl.Datetime("us", "UTC"))
+            (pl.col("t").cast(pl.Int64) * 12 * 3600 * 10**6).cast(pl.Datetime("us", "UTC"))
         ),
     ),
 }
@@ -111,3 +112,12 @@ def test_participants_join_evenly(enrolment, joined):
     rehearsed = rehearse_once(make_study(), PILOT, participants=4, enrolment=enrolment)
     assert rehearsed.filter(time=0)["round"].to_list() == joined
     assert rehearsed["participant"].value_counts()["count"].to_list() == [20] * 4
+
+
+@pytest.mark.parametrize("rule", ["per_day = 3", 'max_gap = "90m"', 'max_gap = "3d"'])
+def test_simulated_timestamps_are_consecutive_decision_points(rule):
+    study = make_study(more=f"[time]\n{rule}")
+    table = PILOT.with_columns((pl.col("t").cast(pl.Int64) * 3600 * 10**6).cast(pl.Datetime("us", "UTC")))
+    rehearsed = rehearse_once(study, table, participants=3, decisions=10, availability=1).unnest("context")
+    rows = rehearsed.select("s", "available", id="participant", t="time", a="action", y="outcome", p=0.5)
+    assert read_records(study, rows).linked.sum() == 3 * 9
