@@ -99,6 +99,7 @@ def test_both_studies_get_the_same_cuts_of_a_number():
         ("x ≥ 10", "differs"),
     ]
     assert "x at 10" in found.notes[0]
+    assert found.weights[1] < found.weights[0] / 4
 
 
 def test_the_weights_are_those_of_a_trial_that_collected_the_new_data():

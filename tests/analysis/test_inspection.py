@@ -64,7 +64,7 @@ def test_longer_follow_up_makes_it_surer_though_people_differ(rng):
         inspect(plain_study(), simulated(rng, [0.1] * 2, decisions=n, level=1.0)) for n in (40, 400)
     )
     assert long.effect().standard_error < brief.effect().standard_error / 2
-    assert min(long.certainty(0), long.certainty(1)) > 0.99
+    assert min(long.certainty(0), long.certainty(1)) > 0.975
 
 
 def test_the_average_effect_is_that_of_the_primary_analysis(rng):

@@ -10,13 +10,14 @@ import numpy as np
 from bhtpr.analysis.coverage import Coverage, list_states
 from bhtpr.analysis.effects import EffectScores, baselines
 from bhtpr.analysis.learning import FittedLearner, trust
+from bhtpr.analysis.means import Means
 from bhtpr.analysis.transitions import compare_transitions
 from bhtpr.analysis.verdicts import Contrast, EffectComparison, StateDifference, Verdict, overall
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.scale import OutcomeScale
-from bhtpr.engine.states import restated
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.study.reading import read_records
+from bhtpr.study.reading.records import Records
 from bhtpr.study.spec import Study
 
 # A ratio of two studies' standard deviations that suggests two units.
@@ -72,72 +73,79 @@ class Comparison:
         }
 
 
+class ComparedTable:
+    """One of the two studies. Its means are in the standard deviations that both share."""
+
+    def __init__(self, study: Study, listed: Study, records: Records) -> None:
+        self._study, self._listed, self._state = study, listed, records.state
+        finished = FinishedStudy.of(study, records)
+        self.log, self.coverage = finished.log, replace(Coverage.of(listed, records), notes=finished.notes)
+        self.scale = OutcomeScale.of(self.log.sample_outcomes())
+
+    def effects(self, unit: float) -> tuple[Means, Means]:
+        """On average, and by state."""
+        scores, ratio = EffectScores(FittedLearner(self._study, self.log)), self._ratio(unit)
+        by_state = scores.by_state(self._state, self._listed.n_states)
+        return scores.average().rescaled(ratio), by_state.rescaled(ratio)
+
+    def baselines(self, unit: float, centre: float) -> Means:
+        means = baselines(self.log, self.scale, self._state, self._listed.n_states)
+        if self._study.policy.same_outcome_scale:
+            return means.rescaled(self._ratio(unit), (self.scale.centre - centre) / unit)
+        outcomes = self.scale.standardized(self.log.sample_outcomes())
+        return means.rescaled(1.0, -outcomes.sum() / max(len(outcomes), 1))
+
+    def transitions(self) -> np.ndarray:
+        log, following = self.log, self.log.next_state(self._listed)
+        moved = log.is_decision & (following >= 0)
+        return np.array(
+            [each[moved] for each in (log.participant, self._state, log.action, following)], np.int32
+        )
+
+    def _ratio(self, unit: float) -> float:
+        return self.scale.unit / unit if self._study.policy.same_outcome_scale and self.scale.unit else 1.0
+
+
 def compare(study: Study | str | Path, previous: Any, new: Any) -> Comparison:
     """Compare two tables, each a file or a pandas or Polars frame, on average and state by state."""
     study = Study.of(study)
     tables = [read_records(study, previous, previous=True), read_records(study, new)]
-    finished = [FinishedStudy.of(study, records) for records in tables]
     listed, tables, notes = list_states(study, tables)
-    before, after = (
-        replace(Coverage.of(listed, records), notes=each.notes)
-        for records, each in zip(tables, finished, strict=True)
-    )
-    logs, n_states = [each.log for each in finished], listed.n_states
-    scales = [OutcomeScale.of(log.sample_outcomes()) for log in logs]
-    unit, centre, conversions = _common_scale(study, logs, scales)
-    margin = _effect_margin(study, logs)
+    old, recent = (ComparedTable(study, listed, records) for records in tables)
+    unit, centre = _common_scale(study, old.scale, recent.scale)
+    margin, n_states = _effect_margin(study, [old.log, recent.log]), listed.n_states
 
     average: tuple[EffectComparison, ...] = ()
     effects = [average] * n_states
     if study.reward.column and study.n_actions > 1:
-        means = []
-        for log, records, (ratio, _) in zip(logs, tables, conversions, strict=True):
-            scores = EffectScores(FittedLearner(study, log))
-            means.append(
-                [
-                    each.rescaled(ratio)
-                    for each in (scores.average(), scores.by_state(records.state, n_states))
-                ]
-            )
-        (average,), effects = (
-            Contrast.of(one, other, margin).effects(unit) for one, other in zip(*means, strict=True)
-        )
+        pairs = zip(old.effects(unit), recent.effects(unit), strict=True)
+        (average,), effects = (Contrast.of(*pair, margin).effects(unit) for pair in pairs)
     outcomes: Sequence[StateDifference | None] = [None] * n_states
     if study.reward.column:
-        one, other = (
-            baselines(log, scale, records.state, n_states).rescaled(*conversion)
-            for log, scale, records, conversion in zip(logs, scales, tables, conversions, strict=True)
+        contrast = Contrast.of(
+            old.baselines(unit, centre), recent.baselines(unit, centre), study.margins.outcome
         )
-        outcomes = Contrast.of(one, other, study.margins.outcome).baselines(unit, centre)
+        outcomes = contrast.baselines(unit, centre)
     transitions: Sequence[StateDifference | None] = [None] * n_states
     if n_states > 1:
-        transitions = compare_transitions(listed, *(_transitions(listed, log) for log in logs))
+        transitions = compare_transitions(listed, old.transitions(), recent.transitions())
 
-    weights = trust(study, listed, *logs).tolist()
+    weights = trust(study, listed, old.log, recent.log).tolist()
     states = tuple(
         StateComparison(state, listed.state_name(state), overall(doses or rest), weights[state], doses, *rest)
         for state, (doses, *rest) in enumerate(zip(effects, outcomes, transitions, strict=True))
     )
-    return Comparison(listed, before, after, average, margin, states, (*notes, *_unit_note(study, scales)))
+    notes += _unit_note(study, [old.scale, recent.scale])
+    return Comparison(listed, old.coverage, recent.coverage, average, margin, states, tuple(notes))
 
 
-def _common_scale(
-    study: Study, logs: Sequence[Log], scales: Sequence[OutcomeScale]
-) -> tuple[float, float, list[tuple[float, float]]]:
-    """The unit and centre of the results, and the ratio and shift to there from each study's own."""
+def _common_scale(study: Study, previous: OutcomeScale, new: OutcomeScale) -> tuple[float, float]:
+    """The unit and the centre of the results."""
     if not study.policy.same_outcome_scale:
-        known = [log.sample_outcomes() for log in logs]
-        means = (
-            scale.standardized(each).sum() / max(len(each), 1)
-            for scale, each in zip(scales, known, strict=True)
-        )
-        return 1.0, 0.0, [(1.0, -mean) for mean in means]
-    previous, new = scales
+        return 1.0, 0.0
     sizes = np.array([previous.size, new.size]) + 1e-9
     unit = float(np.hypot(*(np.sqrt(sizes / sizes.sum()) * [previous.unit, new.unit])))
-    unit = unit or abs(new.centre - previous.centre) or 1.0
-    conversions = [(each.unit / unit or 1.0, (each.centre - previous.centre) / unit) for each in scales]
-    return unit, previous.centre, conversions
+    return unit or abs(new.centre - previous.centre) or 1.0, previous.centre
 
 
 def _unit_note(study: Study, scales: Sequence[OutcomeScale]) -> list[str]:
@@ -156,9 +164,3 @@ def _effect_margin(study: Study, logs: Sequence[Log]) -> float:
         return study.margins.effect
     decisions = sum(np.count_nonzero(log.is_decision & ~np.isnan(log.outcome)) for log in logs)
     return study.margins.effect / float(np.sqrt(decisions / episodes))
-
-
-def _transitions(listed: Study, log: Log) -> np.ndarray:
-    following, state = log.next_state(listed), restated(listed, log).state
-    moved = log.is_decision & (following >= 0)
-    return np.array([each[moved] for each in (log.participant, state, log.action, following)], np.int32)

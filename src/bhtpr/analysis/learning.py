@@ -11,11 +11,13 @@ from scipy.special import ndtr
 from bhtpr.engine.engine import limits_of
 from bhtpr.engine.log import ROWS_AT_ONCE, Log
 from bhtpr.engine.model import transitions
+from bhtpr.engine.model.basis import Basis
+from bhtpr.engine.model.regions import Regions
 from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.model.spreads import NOISE, OWN_LEVEL
 from bhtpr.engine.policies.mixture import MixturePolicy
 from bhtpr.engine.policies.no_transfer import NoTransferPolicy
-from bhtpr.engine.policy import Parameters
+from bhtpr.engine.policy import Policy, State
 from bhtpr.kernels.cohort import deciding, effects
 from bhtpr.study.spec import Study
 
@@ -39,7 +41,7 @@ class FittedLearner:
     def __init__(self, study: Study, log: Log) -> None:
         self.study, self.log = study, log
         self._policy = NoTransferPolicy(study, ())
-        self._state = self._policy.update(self._policy.start(), log)
+        self._state = _after(self._policy, log)
         self._design = self._state.memory.sums.design
         self.scale: OutcomeScale = self._state.memory.sums.scale
 
@@ -67,7 +69,7 @@ class FittedLearner:
     def implied_policy(self, listed: Study, state: np.ndarray) -> ImpliedPolicy:
         """`state` is each row's among those of `listed`, the study with its numbers cut."""
         study, log, parameters = self.study, self.log, self._state.parameters
-        features, averages = self._situations(listed, state)
+        features, averages = _situations(study, listed, log)
         own_states, newcomers = study.states_of(features), np.full(len(features), 2**31 - 1, np.int32)
         preferences = self._policy.preferences(self._state, features, own_states, newcomers)
         probabilities = averages @ deciding.bounded(preferences, limits_of(study))
@@ -113,47 +115,63 @@ class FittedLearner:
         seen = transitions.Transitions(counts.cells, counts.effective())
         return transitions.future_values(study, seen, counts.by_pair, unit, 0.0)[1]
 
-    def _situations(self, listed: Study, state: np.ndarray) -> tuple[np.ndarray, csr_array]:
-        """Features, starting with one row for each state, and the matrix that averages them by state."""
-        states, rows = np.arange(listed.n_states), np.flatnonzero(self.log.is_decision)
-        if not self.study.has_numbers:
-            rows = rows[:0]
-        elif len(rows) > DECISIONS_SAMPLED:
-            rows = np.random.default_rng(0).choice(rows, DECISIONS_SAMPLED, replace=False)
-        features = np.concatenate([listed_features(listed), self.log.features[rows]])
-        counts = np.bincount(state[rows], minlength=len(states))
-        weights = np.append(counts == 0, 1 / counts[state[rows]])
-        places = np.append(states, state[rows]), np.arange(len(features))
-        return features, csr_array((weights, places), shape=(len(states), len(features)))
 
+class ListedMixture(MixturePolicy):
+    """Its trust is for each listed state, so it tells the two sides of a cut number apart."""
 
-def listed_features(listed: Study) -> np.ndarray:
-    """Features that fall in each state, and lack nothing that a context must hold."""
-    features = listed.features_in(np.arange(listed.n_states))
-    sent = [variable.column is not None for variable in listed.state]
-    return np.where(sent, np.nan_to_num(features), features)
+    def __init__(self, study: Study, previous: Sequence[Log], listed: Study, new: Log) -> None:
+        super().__init__(study, previous)
+        self._features, self._averages = _situations(study, listed, new)
+
+    def _outside_on(self, basis: Basis) -> np.ndarray:
+        return 1 - Regions(basis).holding(self._features) @ self._averages.T
 
 
 def effective_sample_size(study: Study, log: Log) -> float:
     """How many new decisions this study is worth to a trial that starts from it."""
-    return float(_after_borrowing(study, [log], log[:0])["effective_sizes"][0])
+    return float(_after(MixturePolicy(_unpublished(study), [log]), log[:0]).parameters["effective_sizes"][0])
 
 
 def trust(study: Study, listed: Study, previous: Log, new: Log) -> np.ndarray:
     """For each listed state, the weight on `previous` of a trial that had collected `new`."""
-    if study.n_actions > 1:
-        weights = _after_borrowing(study, [previous], new)["trust"]
-    else:
+    study, within = _unpublished(study), study.states_of(_features_in(listed))
+    if study.n_actions < 2:
         # No trial runs without actions, so only the learner's rule for transitions applies.
         empty, scale = transitions.Counts.empty(study), OutcomeScale()
         counts = (empty.plus(study, scale, log, np.ones(len(log)), weighted=False) for log in (previous, new))
-        weights = transitions.chance_of_same(
-            study, *(transitions.Transitions(each.cells, each.effective()) for each in counts)
-        )
-    return weights.clip(0, 1)[study.states_of(listed_features(listed))]
+        seen = (transitions.Transitions(each.cells, each.effective()) for each in counts)
+        weights = transitions.chance_of_same(study, *seen)[within]
+    elif study.has_numbers and study.reward.is_immediate:
+        weights = _after(ListedMixture(study, [previous], listed, new), new).parameters["trust"]
+    else:
+        weights = _after(MixturePolicy(study, [previous]), new).parameters["trust"][within]
+    return weights.clip(0, 1)
 
 
-def _after_borrowing(study: Study, previous: Sequence[Log], new: Log) -> Parameters:
-    tables_only = study.model_copy(update={"previous": study.previous.model_copy(update={"published": ()})})
-    policy = MixturePolicy(tables_only, previous)
-    return policy.update(policy.start(), new).parameters
+def _after(policy: Policy, log: Log) -> State:
+    return policy.update(policy.start(), log)
+
+
+def _unpublished(study: Study) -> Study:
+    """Without its published estimates, so that all trust is in the one table."""
+    return study.model_copy(update={"previous": study.previous.model_copy(update={"published": ()})})
+
+
+def _situations(study: Study, listed: Study, log: Log) -> tuple[np.ndarray, csr_array]:
+    """Features, starting with one row for each listed state, and the matrix that averages them by state."""
+    rows = np.flatnonzero(log.is_decision & study.has_numbers)
+    if len(rows) > DECISIONS_SAMPLED:
+        rows = np.random.default_rng(0).choice(rows, DECISIONS_SAMPLED, replace=False)
+    features = np.concatenate([_features_in(listed), log.features[rows]])
+    states = listed.states_of(features)
+    sampled = states[listed.n_states :]
+    counts = np.bincount(sampled, minlength=listed.n_states)
+    weights, places = np.append(counts == 0, 1 / counts[sampled]), (states, np.arange(len(states)))
+    return features, csr_array((weights, places), shape=(listed.n_states, len(states)))
+
+
+def _features_in(listed: Study) -> np.ndarray:
+    """Features that fall in each state, and lack nothing that a context must hold."""
+    features = listed.features_in(np.arange(listed.n_states))
+    sent = [variable.column is not None for variable in listed.state]
+    return np.where(sent, np.nan_to_num(features), features)

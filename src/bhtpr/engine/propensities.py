@@ -56,9 +56,8 @@ def probabilities_of(
 def grouped(values: np.ndarray, parts: int = RANGES) -> np.ndarray:
     """Numbers in ranges of about equal size, for use as groups."""
     known = values[~np.isnan(values)]
-    return range_of(values, np.quantile(known, np.arange(1, parts) / parts) if len(known) else []).astype(
-        np.intp
-    )
+    cuts = np.quantile(known, np.arange(1, parts) / parts) if len(known) else []
+    return range_of(values, cuts).astype(np.intp)
 
 
 def _misfit(treated: np.ndarray, chance: np.ndarray) -> float:

@@ -29,9 +29,10 @@ ON_AVERAGE = {
 def headline(found: Comparison) -> str:
     same, differs, undecided = (found.verdicts.count(verdict) for verdict in ("same", "differs", "undecided"))
     subject = "the two studies' treatment effects" if found.effects else "the two studies"
+    rest = f" In {undecided:,} the data cannot tell." if undecided else ""
     return (
         f"{found.study.name}: of {counted(found.study.n_states, 'state')}, {subject} are the same in "
-        f"{same:,} and differ in {differs:,}. In {undecided:,} the data cannot tell."
+        f"{same:,} and differ in {differs:,}.{rest}"
     )
 
 

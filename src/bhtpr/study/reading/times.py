@@ -10,9 +10,9 @@ import polars as pl
 
 from bhtpr.files.cells import meaning, number, quoted
 from bhtpr.files.rows import Rows, factorize
+from bhtpr.study.durations import DAY
 from bhtpr.study.reading.dates import timestamps
 from bhtpr.study.reading.layout import Layout
-from bhtpr.study.durations import DAY
 from bhtpr.study.times import MAX_INDEX, cycle_codes, natural_order, within_cycle
 from bhtpr.study.variables import MISSING
 
