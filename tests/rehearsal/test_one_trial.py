@@ -114,10 +114,13 @@ def test_participants_join_evenly(enrolment, joined):
     assert rehearsed["participant"].value_counts()["count"].to_list() == [20] * 4
 
 
-@pytest.mark.parametrize("rule", ["per_day = 3", 'max_gap = "90m"', 'max_gap = "3d"'])
-def test_simulated_timestamps_are_consecutive_decision_points(rule):
+@pytest.mark.parametrize(
+    ("rule", "hours"), [("per_day = 3", 8), ('max_gap = "3d"', 1), ('max_gap = "30m"', 0.5)]
+)
+def test_simulated_timestamps_are_consecutive_decision_points(rule, hours):
     study = make_study(more=f"[time]\n{rule}")
     table = PILOT.with_columns((pl.col("t").cast(pl.Int64) * 3600 * 10**6).cast(pl.Datetime("us", "UTC")))
     rehearsed = rehearse_once(study, table, participants=3, decisions=10, availability=1).unnest("context")
     rows = rehearsed.select("s", "available", id="participant", t="time", a="action", y="outcome", p=0.5)
     assert read_records(study, rows).linked.sum() == 3 * 9
+    assert rows.filter(id="0")["t"].diff()[1].total_seconds() == hours * 3600

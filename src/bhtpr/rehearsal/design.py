@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bhtpr.core.checks import whole_number
+from bhtpr.engine.log import Log
 from bhtpr.engine.tables import FinishedStudy, read_previous
 from bhtpr.errors import InputError
 from bhtpr.study.spec import Study
@@ -88,13 +89,13 @@ class TrialDesign(NamedTuple):
 class Timetable:
     """A trial's decision points as rows, in the order decided. A round is those that fall at one moment."""
 
-    def __init__(self, study: Study, design: TrialDesign, participants: int) -> None:
+    def __init__(self, study: Study, pilot: Log, design: TrialDesign, participants: int) -> None:
         self.n_participants, self.decisions = participants, design.decisions
         joined = np.arange(participants) * design.enrolment // participants
         moments = (joined[:, None] + np.arange(design.decisions)).ravel()
         order = np.argsort(moments, kind="stable")
         self.participant, self.index = np.divmod(order, design.decisions)  # index: which of theirs it is
-        self.time = self.index * _spacing(study)
+        self.time = self.index * _spacing(study, pilot)
         self.round_starts = np.append(np.flatnonzero(np.diff(moments[order], prepend=-1)), len(order))
         self.updates = _updates(study, design, len(order))  # how many rows come before each
 
@@ -117,11 +118,14 @@ def _updates(study: Study, design: TrialDesign, points: int) -> list[int]:
     return found
 
 
-def _spacing(study: Study) -> int:
-    """A time between decision points at which the study takes them to be consecutive."""
-    if not study.time.is_timestamp:
-        return 1
-    return min(DAY // (study.time.per_day or 1), study.time.max_microseconds or DAY)
+def _spacing(study: Study, pilot: Log) -> int:
+    """The time between decision points: the previous study's mean, unless the study file fixes it."""
+    rules = study.time
+    if not (longest := rules.max_microseconds):
+        return DAY // rules.per_day if rules.per_day else 1
+    gaps = np.diff(pilot.time)[pilot.linked[:-1]]
+    known = len(gaps) and (study.previous.time or rules).is_timestamp
+    return max(min(int(gaps.mean()) if known else DAY, longest), 1)
 
 
 def _check_points(participants: int, decisions: int) -> None:

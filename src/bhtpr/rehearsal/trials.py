@@ -46,7 +46,7 @@ class TrialSimulator:
     ) -> None:
         self.study, self.design = study, design
         self.population = Population(study, previous[0], design.availability)
-        self.timetables = {size: Timetable(study, design, size) for size in sizes}
+        self.timetables = {size: Timetable(study, previous[0].log, design, size) for size in sizes}
         self.methods = list(dict.fromkeys([*METHOD_ORDER, *method_names()]))
         self.logs = [each.log for each in previous]
         self.states_seen = np.unique(study.states_of(self.population.pilot.log.features))

@@ -19,9 +19,9 @@ class Dynamics:
     def __init__(self, pilot: Pilot, like_untreated: list[int]) -> None:
         study, log = pilot.study, pilot.log
         self._n_states, self._n_pairs = study.n_states, study.n_states * study.n_actions
-        moves_as = np.arange(self._n_pairs).reshape(study.n_states, -1)
-        moves_as[:, like_untreated] = moves_as[:, :1]
-        self._moves_as, width = moves_as.ravel(), study.n_states + 1
+        acts_as = np.arange(self._n_pairs).reshape(study.n_states, -1)
+        acts_as[:, like_untreated] = acts_as[:, :1]
+        self._acts_as, width = acts_as.ravel(), study.n_states + 1
         routes, shares = _routes(pilot, width)
         pairs = routes[:, None] // width * study.n_actions + np.arange(study.n_actions)
         keys = (pairs * width + routes[:, None] % width).ravel()
@@ -68,7 +68,7 @@ class Dynamics:
         self, chances: np.ndarray, resembles: np.ndarray, pairs: np.ndarray, draws: np.ndarray
     ) -> np.ndarray:
         """`draws` holds two uniform numbers: whether to follow a habit, and where to go."""
-        pairs = self._moves_as[pairs]
+        pairs = self._acts_as[pairs]
         keys = resembles * self._n_pairs + pairs
         habit = self._habits.searchsorted(keys)
         follows = (self._habits[habit] == keys) & (draws[0] < self._habit_shares[habit])
