@@ -80,7 +80,7 @@ class Synthetic:
 
 @dataclass(frozen=True)
 class Oralytics:
-    """Models of the 72 people in the Oralytics trial, from the folder `oralytics_test_bed` of the outside data."""
+    """Models of the 72 people in the Oralytics trial, from the folder `oralytics_test_bed`."""
 
     folder: Path
     half: int

@@ -87,8 +87,8 @@ def check_size(study: Study) -> int:
     budget = MAX_TERMS // max(study.n_actions - 1, 1)
     if study.reward.column and len(study.state) >= budget:
         raise InputError(
-            f"With {study.n_actions} actions the effect model takes at most {budget - 1} state variables, not "
-            f'{len(study.state)}. Use fewer of either, or method = "bhtpr".'
+            f"With {study.n_actions} actions the effect model takes at most {budget - 1} state variables, "
+            f'not {len(study.state)}. Use fewer of either, or method = "bhtpr".'
         )
     return budget
 

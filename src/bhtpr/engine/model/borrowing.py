@@ -15,10 +15,11 @@ from bhtpr.engine.model.regions import Regions
 from bhtpr.engine.model.regression import Design, Evidence
 from bhtpr.errors import InputError
 from bhtpr.kernels.cohort.matrices import invert
+from bhtpr.kernels.cohort.mixing import condition, mix
 
 # A shape takes one standard deviation of each kind, as shares of `plausible_effect`: that of the constant and
 # the main terms, that of bends and products relative to it, and that of δ.
-SIZES, CURVATURES, DELAYS = (0.2, 0.7), (0.0, 0.7), (0.0, 1.0)
+SIZES, CURVATURES, DELAYS = (0.4, 1.5), (0.0, 1.0), (0.0, 0.8)
 RELATED, DRIFT = 0.7, 0.1
 # What has changed since the related studies. Half of each change's probability is for "everywhere".
 UNCHANGED, SHIFTED, SCALED = 0.5, 0.1, 0.4
@@ -28,15 +29,14 @@ MAX_ENTRIES = 2**25
 
 
 class Hypotheses(NamedTuple):
-    """The first `n_alone` borrow nothing. Each of the others has a variant for every change in `changes`."""
+    """The last `len(changes)` borrow, and have a variant for every change."""
 
     means: np.ndarray  # (hypotheses, effects)
     precisions: np.ndarray
     log_weights: np.ndarray  # the log prior, plus half the log determinant of the precision
     related: np.ndarray  # (studies + 1, hypotheses); the last row is for any study
-    n_alone: int
     # A variant adds t × its change to the effects, with t ~ N(centre, 1).
-    changes: np.ndarray  # (hypotheses - n_alone, 2 × regions, effects): the shifts, then the factors
+    changes: np.ndarray  # (those that borrow, 2 × regions, effects): the shifts, then the factors
     centres: np.ndarray
     log_odds: np.ndarray  # of each variant against its hypothesis
 
@@ -73,10 +73,9 @@ def hypotheses(
     found, evidence_of = [], {}
     for related in sets:
         chosen = [each for each, on in zip(studies, related, strict=True) if on]
-        together = Evidence(
-            sum(each.precision for each in chosen), sum(each.shift for each in chosen) + zeros[0]
-        )
-        means, matrices, fits = _condition(zeros, precisions, together)
+        precision = sum((each.precision for each in chosen), np.zeros((size, size)))
+        shift = sum((each.shift for each in chosen), np.zeros(size))
+        means, matrices, fits = condition(zeros, precisions, precision, shift)
         fits -= np.log(variances).sum(axis=1) / 2
         evidence_of[related] = total = float(np.logaddexp.reduce(fits))
         # Studies that contradict each other cannot all be related. Agreeing earns them no trust.
@@ -93,9 +92,8 @@ def hypotheses(
         found.append((means, matrices, log_prior - invert(matrices) / 2))
     means, precisions, log_weights = map(np.concatenate, zip(*found, strict=True))
     related_to = np.repeat([(*related, any(related)) for related in sets], n_shapes, axis=0).T * 1.0
-    n_alone = len(means) if pooled else n_shapes
-    variants = _variants(design, regions, plausible, means[n_alone:])
-    return Hypotheses(means, precisions, log_weights, related_to, n_alone, *variants)
+    variants = _variants(design, regions, plausible, means[len(means) if pooled else n_shapes :])
+    return Hypotheses(means, precisions, log_weights, related_to, *variants)
 
 
 def _sets(n_studies: int, pooled: bool) -> list[tuple[bool, ...]]:
@@ -129,44 +127,8 @@ def _variants(
 
 def posterior(prior: Hypotheses, evidence: Evidence) -> Posterior:
     """The mean and covariance of the mixture over all hypotheses, and how far each study is trusted."""
-    means, covariances, fits = _condition(prior.means, prior.precisions, evidence)
-    log_weights, changes, first = prior.log_weights + fits, prior.changes, prior.n_alone
-    # A change adds one term to the covariance, so it is one more step from its hypothesis's posterior.
-    pulls = changes @ evidence.precision
-    directions = changes - pulls @ covariances[first:]
-    variances = 1 / (1 + np.einsum("hve,hve->hv", directions, pulls))
-    scores = changes @ evidence.shift - (pulls @ means[first:, :, None])[:, :, 0] + prior.centres
-    steps = variances * scores
-    log_variants = log_weights[first:, None] + prior.log_odds
-    log_variants += (np.log(variances) + steps * scores - prior.centres**2) / 2
-
-    weights = np.concatenate([log_weights, log_variants.ravel()])
-    weights = np.exp(weights - weights.max())
-    weights /= weights.sum()
-    plain, variants = weights[: len(means)], weights[len(means) :].reshape(variances.shape)
-    size, totals = means.shape[1], plain.copy()
-    totals[first:] += variants.sum(axis=1)
-    centres = np.concatenate(
-        [means, (means[first:, None] + steps[:, :, None] * directions).reshape(-1, size)]
-    )
-    mean, directions = weights @ centres, directions.reshape(-1, size)
-    centres -= mean
-    covariance = (totals @ covariances.reshape(len(means), -1)).reshape(size, size)
-    covariance += (directions.T * (variants * variances).ravel()) @ directions + (
-        centres.T * weights
-    ) @ centres
-    changed = prior.related[:, first:] @ variants
-    half = changed.shape[1] // 2
-    return Posterior(mean, covariance, prior.related @ plain, changed[:, :half] + changed[:, half:])
-
-
-def _condition(
-    means: np.ndarray, precisions: np.ndarray, evidence: Evidence
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each normal prior's posterior mean and covariance, and its log evidence less ½ log |precision|."""
-    covariances = precisions + evidence.precision
-    log_determinants = invert(covariances)
-    scores = evidence.shift - np.dot(means, evidence.precision)
-    steps = (covariances @ scores[:, :, None])[:, :, 0]
-    fits = (scores * steps + means * (evidence.shift + scores)).sum(axis=1)
-    return means + steps, covariances, (fits - log_determinants) / 2
+    means, covariances, fits = condition(prior.means, prior.precisions, *evidence)
+    variants = prior.changes, prior.centres, prior.log_odds
+    mean, covariance, weights = mix(means, covariances, prior.log_weights + fits, *variants, *evidence)
+    by_study, half = prior.related @ weights, len(prior.centres) // 2
+    return Posterior(mean, covariance, by_study[:, -1], by_study[:, :half] + by_study[:, half:-1])

@@ -12,7 +12,6 @@ from bhtpr.study.spec import Study
 
 # A study's counts, and what turns its standardized outcomes into the trial's unit.
 Scaled = tuple[Counts, float]
-WORTH = None
 
 
 class Future(NamedTuple):
@@ -36,8 +35,6 @@ def through_states(
     ]
     seen = transitions.merged(study, studies, [everywhere, *same]) if previous else studies[0]
     worth = transitions.pooling_worth(study, seen)
-    if WORTH is not None and not study.reward.is_immediate:
-        worth = min(worth, WORTH)
     if worth == np.inf:
         return Future(nothing, nothing, same)
     by_pair = _centred(*new)

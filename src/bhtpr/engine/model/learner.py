@@ -28,7 +28,6 @@ SAME_SPREAD = 0.5
 FEWEST_TO_SET_TERMS = 512
 # The previous studies' unit gives way quickly, or a wrong one would drown the new outcomes.
 OUTCOMES_TO_SET_UNIT = 10.0
-EPISODE = 1.0
 
 
 class Sums(NamedTuple):
@@ -83,10 +82,10 @@ class EffectLearner(Policy):
         self._earlier, self._priors = lru_cache(4)(self._earlier_on), lru_cache(8)(self._priors_on)
         self._outside = lru_cache(4)(self._outside_on)
         settings = study.policy.mixture
-        # One decision can claim only its share of an outcome that is paid once an episode.
+        # An episode's decisions share its outcome: effects add up in its mean, and squares in its spread.
         share = 1 - transitions.discount_of(study) if study.reward.at == "episode_end" else 1.0
         self._least_variance = (settings.negligible_effect * share) ** 2
-        self._plausible = settings.plausible_effect * share**EPISODE if study.reward.column else 0.0
+        self._plausible = settings.plausible_effect * share**0.5 if study.reward.column else 0.0
         self._known_unit = transitions.known_unit(study)
         self._known = np.array(study.known_rewards or np.zeros(study.n_actions)) - study.costs
 
@@ -183,7 +182,7 @@ class EffectLearner(Policy):
         return min(max(old_unit / unit, 1e-3), 1e3) if same else 1.0
 
     def _priors_on(self, basis: Basis, unit: float) -> tuple[borrowing.Hypotheses, np.ndarray]:
-        """Also, for each study, how many new decisions at probability ½ tell as much of the average effect."""
+        """Also how many new decisions at probability ½ would match each study's precision."""
         earlier, pooled = self._earlier(basis), self.borrows == "always"
         scaled = [(each, self._ratio(each.unit, unit)) for each in earlier.sources]
         studies = [each.evidence.rescaled(ratio) for each, ratio in scaled]

@@ -2,10 +2,13 @@
 
 For participant i, with terms f, dose indicators A, their probabilities π and the trace z of past draws,
 
-    y = gᵀα + aᵢ + z δ + Σ_dose (A - π) fᵀ(β + bᵢ) + noise.
+    y = gᵀα + aᵢ + z (δ + dᵢ) + Σ_dose (A - π) fᵀ(β + bᵢ) + noise.
 
-g is f without its products. θ = (α, δ, β) is shared and uᵢ = (aᵢ, bᵢ) is the participant's own, with
+g is f without its products. θ = (α, δ, β) is shared and uᵢ = (aᵢ, dᵢ, bᵢ) is the participant's own, with
 designs X and Z. Only XᵀX, Xᵀy and each participant's ZᵀX and Zᵀy are kept. Outcomes are standardized.
+
+z changes slowly, so a baseline that drifts can mimic δ in one participant. dᵢ takes that up, and keeps δ's
+doubt honest. It is not part of anyone's advantage.
 """
 
 from functools import cached_property
@@ -22,13 +25,14 @@ from bhtpr.engine.model.spreads import (
     OWN_LEVEL,
     OWN_RESPONSE,
     OWN_SLOPE,
+    OWN_TRACE,
     TYPICAL_SD,
     SpreadPrior,
 )
-from bhtpr.kernels.cohort.effects import KIND, LEVEL, spread_likelihoods
-from bhtpr.kernels.cohort.matrices import invert
+from bhtpr.kernels.cohort.effects import KIND, LEVEL
+from bhtpr.kernels.cohort.fitting import eliminate, mediation_of, residuals, spread_likelihoods
+from bhtpr.kernels.cohort.matrices import sweep
 from bhtpr.kernels.cohort.sums import add_own_products, fill_effects
-from bhtpr.kernels.cohort.timelines import TRACE_DECAY
 from bhtpr.study.spec import Study
 
 BASELINE_SD = 1.0
@@ -46,12 +50,11 @@ class Design:
         self.size = self.delayed + 1 + self.n_doses * basis.size
         slopes = basis.n_main if self.n_doses * basis.n_main <= MAX_OWN_TERMS else 1
         responses = self.delayed + 1 + basis.size * np.arange(self.n_doses)[:, None] + np.arange(slopes)
-        groups = [OWN_LEVEL, *([OWN_RESPONSE] + [OWN_SLOPE] * (slopes - 1)) * self.n_doses]
+        groups = [OWN_LEVEL, OWN_TRACE, *([OWN_RESPONSE] + [OWN_SLOPE] * (slopes - 1)) * self.n_doses]
         kept = slice(None if self.immediate else 0)
-        self.own = np.append(0, responses)[kept]
+        self.own = np.append([0, self.delayed], responses)[kept]
         self.groups = np.array(groups)[kept]
         self.numbers = np.flatnonzero(basis.factors[:, KIND] > LEVEL)  # the baseline's columns from numbers
-        self.prior_precision = np.eye(self.size) / BASELINE_SD**2
 
     def rows(self, log: Log, scale: OutcomeScale) -> np.ndarray:
         """(n, size + 1): X and then y."""
@@ -98,14 +101,15 @@ class Products(NamedTuple):
 
     def add(self, design: Design, scale: OutcomeScale, log: Log, signs: np.ndarray) -> None:
         """In place. A row that is no comparison still tells of the baseline and of delayed effects."""
-        used = ~np.isnan(log.outcome) & (log.state >= 0) & (log.action >= 0)
         # A dose that was certain has an effect that nothing was drawn to measure.
-        used &= log.is_comparison | ((log.action == 0) & design.immediate)
+        used = (
+            log.is_comparison | ((log.action == 0) & (log.state >= 0))
+            if design.immediate
+            else log.is_comparison
+        )
         rows = design.rows(log, scale)
-        rows[~used] = 0.0
-        signed = rows * signs[:, None]
+        signed = add_own_products(self.own, rows, signs, used, log.participant, design.own)
         self.shared[:] += rows.T @ signed
-        add_own_products(self.own, rows, signed, log.participant, design.own)
 
 
 class Evidence(NamedTuple):
@@ -127,10 +131,8 @@ class Fit:
     ) -> None:
         self.design, self.variances, self.mediation = design, variances, mediation
         (shared, cross), flat = products, (-1, design.size + 1)
-        self._count, self._ridges = shared[0, 0], variances[NOISE] / variances[design.groups]
-        self._inverses = cross.take(design.own, axis=2) + np.diag(self._ridges)
-        invert(self._inverses)
-        self._solved = self._inverses @ cross
+        self._ridges = variances[NOISE] / variances[design.groups]
+        self._inverses, self._solved = eliminate(cross, design.own, self._ridges)
         self._reduced = (shared - cross.reshape(flat).T @ self._solved.reshape(flat)) / variances[NOISE]
         if mediation is not None and mediation.any():
             # The baseline keeps only the part of each number that past draws do not explain.
@@ -140,47 +142,41 @@ class Fit:
 
     @classmethod
     def of(cls, design: Design, products: Products, prior: SpreadPrior) -> tuple["Fit", np.ndarray]:
-        """The fit at the posterior mean of each spread, and that posterior. A first fit gives its likelihood."""
-        noise, log_likelihoods = cls(design, products, TYPICAL_SD**2)._noise_and_likelihoods()
+        """The fit at each spread's posterior mean, and that posterior, for which a first fit is made."""
+        first, log_likelihoods = cls(design, products, TYPICAL_SD**2), np.zeros((len(TYPICAL_SD), len(GRID)))
+        noise, own = residuals(
+            first._reduced,
+            first._solved,
+            first._inverses,
+            first._ridges,
+            products.shared[0, 0],
+            first.variances[NOISE],
+            BASELINE_SD**-2,
+        )
+        spread_likelihoods(own, first._inverses, first._ridges, design.groups, noise, GRID, log_likelihoods)
         spreads = prior.posterior(log_likelihoods)
         variances = (spreads @ GRID) ** 2
         variances[NOISE] = noise
-        return cls(design, products, variances, _mediation(design, products.shared)), spreads
-
-    def _noise_and_likelihoods(self) -> tuple[float, np.ndarray]:
-        guess, precision, ridges = self.variances[NOISE], self._reduced[:-1, :-1], self._ridges
-        covariance = _inverse(precision + self.design.prior_precision)
-        residual = np.concatenate([covariance @ self._reduced[:-1, -1], [-1.0]])
-        own = self._solved.reshape(-1, len(residual)).dot(residual).reshape(self._solved.shape[:2])
-        # MacKay's (1992) estimate: the residual squares over the observations that no coefficient used up.
-        squares = guess * (residual @ self._reduced @ residual) - (own**2 @ ridges).sum()
-        used = own.size - np.einsum("ijj,j->", self._inverses, ridges) + np.vdot(covariance, precision)
-        noise = (max(squares, 0) + guess) / (max(self._count - used, 0) + 1)
-        found = np.zeros((len(TYPICAL_SD), len(GRID)))
-        spread_likelihoods(own, self._inverses, ridges, self.design.groups, noise, GRID, found)
-        return noise, found
+        mediation = mediation_of(products.shared, design.delayed, design.numbers)
+        return cls(design, products, variances, mediation), spreads
 
     @cached_property
-    def _baseline(self) -> tuple[np.ndarray, np.ndarray]:
-        """The covariance of α given the effects, and its regression on them and on y."""
-        base = slice(self.design.delayed)
-        covariance = _inverse(self._reduced[base, base] + self.design.prior_precision[base, base])
-        return covariance, covariance @ self._reduced[base, self.design.delayed :]
+    def _swept(self) -> np.ndarray:
+        return sweep(self._reduced, self.design.delayed, BASELINE_SD**-2)
 
     @property
     def evidence(self) -> Evidence:
         """About the effects (δ, β), with the baseline integrated out."""
-        delayed = self.design.delayed
-        rest = self._reduced[delayed:, delayed:] - self._reduced[delayed:, :delayed] @ self._baseline[1]
-        return Evidence(rest[:-1, :-1], rest[:-1, -1])
+        effects = slice(self.design.delayed, -1)
+        return Evidence(self._swept[effects, effects], self._swept[effects, -1])
 
     def with_baseline(self, mean: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior of all of θ, from that of the effects."""
-        delayed, (spread, regression) = self.design.delayed, self._baseline
-        lift = np.concatenate([-regression[:, :-1], np.eye(len(mean))])
+        delayed, swept = self.design.delayed, self._swept
+        lift = np.concatenate([-swept[:delayed, delayed:-1], np.eye(len(mean))])
         whole_mean, whole_covariance = lift @ mean, lift @ covariance @ lift.T
-        whole_mean[:delayed] += regression[:, -1]
-        whole_covariance[:delayed, :delayed] += spread
+        whole_mean[:delayed] += swept[:delayed, -1]
+        whole_covariance[:delayed, :delayed] += swept[:delayed, :delayed]
         return whole_mean, whole_covariance
 
     def own_terms(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -188,21 +184,3 @@ class Fit:
         solved = self._solved
         means = solved.reshape(-1, len(mean) + 1) @ np.concatenate([-mean, [1.0]])
         return means.reshape(solved.shape[:2]), self.variances[NOISE] * self._inverses, solved
-
-
-def _inverse(matrix: np.ndarray) -> np.ndarray:
-    """In place."""
-    invert(matrix[None])
-    return matrix
-
-
-def _mediation(design: Design, shared: np.ndarray) -> np.ndarray:
-    """Each number's regression on the trace, shrunk to 0 unless it is clear.
-
-    Otherwise a number that doses move, such as the dosage, would hide their delayed effect from δ.
-    """
-    numbers, delayed = design.numbers, design.delayed
-    cross, traces = shared[delayed, numbers], shared[delayed, delayed]
-    # Chance alone can make cross² this large, as the trace changes slowly.
-    chance = traces * shared[numbers, numbers] / max(shared[0, 0], 1) * (1 + TRACE_DECAY) / (1 - TRACE_DECAY)
-    return cross / (traces + 1e-9) * np.maximum(1 - 2 * chance / (cross**2 + 1e-9), 0)

@@ -95,7 +95,7 @@ class Transitions(NamedTuple):
 
 
 def cells_of(study: Study, log: Log) -> np.ndarray:
-    """Each row's cell, or -1 where the next state is unknown. It means nothing unless the row is a decision."""
+    """Each row's cell, or -1 where the next state is unknown. Only a decision's means anything."""
     following, pairs = log.next_state(study), log.state.astype(np.int64) * study.n_actions + log.action
     return np.where(following < 0, -1, pairs * (study.n_states + 1) + following)
 
@@ -161,7 +161,7 @@ def mean_rewards(study: Study, by_pair: np.ndarray, unit: float) -> tuple[np.nda
 
 def known_unit(study: Study) -> float:
     """The unit of a study whose rewards are a known table, and else 0."""
-    return (float(np.std(study.known_rewards)) or 1.0) if study.reward.table else 0.0
+    return (float(np.std(known)) or 1.0) if (known := study.known_rewards) else 0.0
 
 
 def future_values(

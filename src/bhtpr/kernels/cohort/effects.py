@@ -49,6 +49,7 @@ def advantages(
     """The (n, actions) means and (n, actions, actions) covariances of each action's effect, now and later.
 
     Coefficient `delayed` is δ, and each dose's β follows it. The last participant stands for any newcomer.
+    A participant's own term in the trace is left out.
     """
     n_terms, size = terms.shape[1], len(mean)
     n_actions = 1 + (size - delayed - 1) // n_terms
@@ -65,7 +66,7 @@ def advantages(
             for column in range(delayed, size):
                 means[row, action] += contrast[column] * mean[column]
             for index in range(len(own)):
-                personal[action, index] = contrast[own[index]]
+                personal[action, index] = contrast[own[index]] if own[index] != delayed else 0.0
             for index in range(len(own)):
                 weight = personal[action, index]
                 means[row, action] += weight * own_means[person, index]
@@ -108,37 +109,3 @@ def preferences(
                 found[row, action] *= 0.5 * math.erfc(-score)
                 found[row, other] *= 0.5 * math.erfc(score)
     return found
-
-
-@allocating_kernel
-def spread_likelihoods(
-    means: np.ndarray,
-    inverses: np.ndarray,
-    ridges: np.ndarray,
-    groups: np.ndarray,
-    noise: float,
-    grid: np.ndarray,
-    found: np.ndarray,
-) -> None:
-    """Add to (kinds, grid) the restricted log likelihood of each standard deviation of the own terms.
-
-    A fit with these `ridges` gave the (participants, own terms) `means` and their `inverses`. Taking a term's
-    ridge back out leaves what one participant's data say of it: a precision and a score.
-    """
-    for term in range(len(groups)):
-        logs, products, totals = found[groups[term]], np.ones(len(grid)), np.ones(len(grid))
-        for person in range(len(means)):
-            whole = 1.0 / inverses[person, term, term]
-            precision, score = max(whole - ridges[term], 0.0) / noise, means[person, term] * whole / noise
-            for point in range(len(grid)):
-                variance = grid[point] * grid[point]
-                share = 1.0 / (1.0 + variance * precision)
-                logs[point] += 0.5 * variance * share * score * score
-                products[point] *= share
-                totals[point] += share * precision
-            # One logarithm serves many participants, and they are too few for the product to underflow.
-            if person % 16 == 15:
-                for point in range(len(grid)):
-                    logs[point], products[point] = logs[point] + 0.5 * math.log(products[point]), 1.0
-        for point in range(len(grid)):
-            logs[point] += 0.5 * math.log(products[point] / totals[point])

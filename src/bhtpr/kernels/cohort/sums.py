@@ -26,15 +26,27 @@ def fill_effects(
 
 @allocating_kernel
 def add_own_products(
-    sums: np.ndarray, rows: np.ndarray, signed: np.ndarray, participants: np.ndarray, own: np.ndarray
-) -> None:
-    """Add each row's signed[own] rowᵀ to its participant's sums."""
+    sums: np.ndarray,
+    rows: np.ndarray,
+    signs: np.ndarray,
+    used: np.ndarray,
+    participants: np.ndarray,
+    own: np.ndarray,
+) -> np.ndarray:
+    """Add ± row[own] rowᵀ to each participant's sums, and return ± rows. One with no outcome counts as 0."""
+    size = rows.shape[1]
+    signed = np.zeros((len(rows), size))
     for row in range(len(rows)):
-        person = participants[row]
+        if not used[row] or math.isnan(rows[row, size - 1]):
+            rows[row, size - 1] = 0.0
+            continue
+        for column in range(size):
+            signed[row, column] = signs[row] * rows[row, column]
         for index in range(len(own)):
-            left = signed[row, own[index]]
-            for column in range(rows.shape[1]):
+            left, person = signed[row, own[index]], participants[row]
+            for column in range(size):
                 sums[person, index, column] += left * rows[row, column]
+    return signed
 
 
 @allocating_kernel
