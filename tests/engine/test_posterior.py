@@ -11,6 +11,7 @@ from benchmarks import cohort as plain
 from benchmarks.learner.beds import World
 from bhtpr.engine.model import borrowing
 from bhtpr.engine.model.spreads import NOISE, OWN_LEVEL, OWN_RESPONSE, OWN_SLOPE, OWN_TRACE
+from bhtpr.kernels.cohort.matrices import invert, sweep
 from tests.engine.finished import Learned, collect, make_study
 
 PLAUSIBLE = 0.3
@@ -179,3 +180,15 @@ def test_bends_and_products_are_followed():
     points = [[0, 0], [2, 0], [-2, 0], [1, 2], [1, -2]]
     found = Learned(make_study(1, numbers="xw"), None, table).advantage(points)[0]
     np.testing.assert_allclose(found, [-0.3, 0.5, 0.5, 0.5, -0.3], atol=0.15)
+
+
+@pytest.mark.parametrize("size", [3, 64, 75])
+def test_small_and_large_matrices_are_inverted_as_lapack_does(size):
+    roots = np.random.default_rng(0).normal(size=(2, size, 2 * size))
+    matrices = roots @ roots.transpose(0, 2, 1) + np.diag(1e14 * (np.arange(size) % 3 == 1))
+    inverses, matrix = matrices.copy(), matrices[0]
+    np.testing.assert_allclose(invert(inverses), np.linalg.slogdet(matrices)[1])
+    np.testing.assert_allclose(inverses, np.linalg.inv(matrices), atol=1e-12)
+    solved = np.linalg.solve(matrix[:-1, :-1] + np.eye(size - 1), matrix[:-1, -1])
+    expected = np.append(solved, matrix[-1, -1] - matrix[-1, :-1] @ solved)
+    np.testing.assert_allclose(sweep(matrix, size - 1, 1.0)[:, -1], expected, atol=1e-12)

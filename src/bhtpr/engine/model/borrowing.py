@@ -22,7 +22,7 @@ from bhtpr.kernels.cohort.mixing import condition, mix
 SIZES, CURVATURES, DELAYS = (0.4, 1.5), (0.0, 1.0), (0.0, 0.8)
 RELATED, DRIFT = 0.7, 0.1
 # What has changed since the related studies. Half of each change's probability is for "everywhere".
-UNCHANGED, SHIFTED, SCALED = 0.5, 0.1, 0.4
+UNCHANGED, SHIFTED, SCALED = 0.4, 0.1, 0.5
 # A variance that stands for 0, and keeps every prior invertible.
 NO_VARIANCE = 1e-14
 MAX_ENTRIES = 2**25

@@ -54,11 +54,11 @@ def advantages(
     n_terms, size = terms.shape[1], len(mean)
     n_actions = 1 + (size - delayed - 1) // n_terms
     means, covariances = np.zeros((len(terms), n_actions)), np.zeros((len(terms), n_actions, n_actions))
-    shared, personal = np.empty((n_actions, size)), np.empty((n_actions, len(own)))
+    shared, personal = np.empty((n_actions - 1, size)), np.empty((n_actions, len(own)))
     for row in range(len(terms)):
         person = min(participants[row], len(own_means) - 1)
         for action in range(1, n_actions):
-            contrast, first = shared[action], delayed + 1 + (action - 1) * n_terms
+            contrast, first = shared[action - 1], delayed + 1 + (action - 1) * n_terms
             for column in range(size):
                 contrast[column] = column == delayed
             for term in range(n_terms):
@@ -72,13 +72,14 @@ def advantages(
                 means[row, action] += weight * own_means[person, index]
                 for column in range(size):
                     contrast[column] -= weight * couplings[person, index, column]
-            spread = covariance @ contrast
+        spreads = np.dot(shared, covariance)
+        for action in range(1, n_actions):
             for other in range(1, action + 1):
                 total = 0.0
                 for column in range(size):
-                    total += spread[column] * shared[other, column]
+                    total += spreads[action - 1, column] * shared[other - 1, column]
                 for left in range(len(own)):
-                    for right in range(len(own)):
+                    for right in range(len(own) if personal[action, left] else 0):
                         weight = personal[action, left] * personal[other, right]
                         total += weight * own_covariances[person, left, right]
                 covariances[row, action, other] = covariances[row, other, action] = total
