@@ -3,6 +3,9 @@
 from importlib import import_module
 from types import ModuleType
 
+# What code raises when stored data lack the shape or the types that it wrote.
+DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
 
 class BhtprError(Exception):
     """Base class. The message names the place and the remedy."""

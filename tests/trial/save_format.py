@@ -35,7 +35,7 @@ def eventful_trial(design, db, export):
         design.run(trial, range(6))
         if design.seed % 2:
             trial.erase("person-3")
-        trial.pause()
+        trial.pause(fallback=True)
         design.run(trial, range(6, 8), people=3)
         trial.resume()
         design.run(trial, range(8, 14), people=3)

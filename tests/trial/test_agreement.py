@@ -8,6 +8,10 @@ from polars import read_parquet
 from polars.testing import assert_frame_equal
 
 from bhtpr import Cohort, Trial
+from bhtpr.rehearsal import rehearse_once
+from tests.rehearsal.pilots import make_study
+from tests.rehearsal.test_one_trial import DESIGNS as REHEARSED
+from tests.rehearsal.test_one_trial import RULES
 from tests.trial.designs import METHODS, REWARDS, Design
 
 AMENDMENTS = [
@@ -67,3 +71,20 @@ def test_a_cohort_and_a_trial_agree(design, tmp_path):
     assert min(status["policy"] - 5, status["reasons"]["dose cap"], status["reasons"]["unavailable"]) > 0
     learns = design.method != "fixed" and design.reward == "decision"
     assert live.filter(live["reason"].is_null())["probability"].n_unique() > learns
+
+
+@pytest.mark.parametrize(("method", "design"), list(zip(METHODS, REHEARSED, strict=True)))
+def test_participants_get_what_was_rehearsed(method, design, tmp_path):
+    sections, previous = REHEARSED[design]
+    study = make_study(**sections, policy=f'method = "{method}"\n{RULES}')
+    with Trial.create(study, previous, db=tmp_path / "trial.db", keep_schedule=False) as trial:
+        options = {"participants": 8, "decisions": 20, "all_updates": True, "draws": trial._seed.draw}
+        for rows in rehearse_once(study, previous, **options).partition_by("round"):
+            for row in rows.iter_rows(named=True):
+                answer = trial.decide(row["participant"], row["time"], row["context"], row["available"])
+                assert (answer.action, answer.reason) == (row["action"], row["reason"])
+                assert answer.probabilities == pytest.approx(row["probabilities"], abs=1e-10)
+                trial.update(only_if_due=True)
+            for outcome in rows.select("participant", "time", "outcome").drop_nulls().rows():
+                trial.record_outcome(*outcome)
+        assert trial.status()["policy"] > 2

@@ -104,7 +104,7 @@ def test_the_command_takes_options_or_an_edited_file(new_trial, db, command, tmp
     assert "Board meeting" in command("trial", "amend", "--db", db, *options).stdout
     (tmp_path / "new.toml").write_text(study_text("bounds = [0.1, 0.9]\nupdate_every = 5"))
     command("trial", "amend", "new.toml", "--db", db)
-    assert "DOSES/POINTS" in command("trial", "amend", "--db", db, "--cap", "2 in 5", status=1).stderr
+    assert "DOSES/POINTS" in command("trial", "amend", "--db", db, "--cap", "two", status=1).stderr
     assert json.dumps([each["changes"] for each in trial.status()["amendments"]]) == json.dumps(
         [
             {"bounds": [0.1, 0.9], "cap": [{"doses": 2, "within": 5}, {"doses": 40, "within": None}]},

@@ -54,7 +54,7 @@ def test_missing_context_a_pause_and_unavailability_are_flagged(new_trial, db):
         answer = trial.decide("p1", time, HOME | {"steps": steps})
         assert (answer.probabilities, answer.fallback, answer.reason) == ([0.7, 0.3], True, "missing context")
     with Trial(db) as elsewhere:
-        elsewhere.pause()
+        elsewhere.pause(fallback=True)
         answer = trial.decide("p1", 10, HOME)
         assert (answer.probabilities, answer.fallback, answer.reason) == ([0.7, 0.3], True, "paused")
         answer = trial.decide("p1", 11, HOME, available=False, unavailable_reason="driving")

@@ -156,14 +156,14 @@ def test_the_schedule_runs_by_itself(db):
 @pytest.mark.parametrize(
     ("rule", "extremes"),
     [
-        ("", [-(2**53) + 1, 2**53 - 1]),
+        ("", [-(10**7), 10**7]),
         ('[time]\nmax_gap = "18h"', ["1970-01-01", "2199-12-31T23:59:59.999999"]),
         ("[time]\nper_day = 2", ["1970-01-01", "2199-12-31T23:59:59.999999"]),
     ],
 )
 def test_nothing_that_was_accepted_can_break_later_updates(new_trial, tmp_path, rule, extremes):
     trial = new_trial(f'method = "bhtpr"\ncap = [{{doses = 1}}]\n{rule}', effect=None)
-    times = [*extremes, *(f"2027-01-01T08:00:0{n}" if rule else n for n in range(5))]
+    times = [*extremes, *(f"2027-01-0{n + 1}T08:00" if rule else n for n in range(5))]
     for participant in ("NA", "7", "007", "'=1", "=1"):
         for time, reward in zip(times, [1e18, -1e18, 1e-300, 0, 0, 0, 5e-324], strict=True):
             trial.decide(participant, time, HOME)

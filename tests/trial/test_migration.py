@@ -125,6 +125,6 @@ def test_a_read_only_archive_is_read_and_left_alone(db, monkeypatch):
     monkeypatch.setattr(os, "access", lambda path, mode: str(path) != db)
     with Trial(db) as trial:
         assert trial.replay().decisions == len(exported)
-        with pytest.raises(StorageError, match="readonly"):
+        with pytest.raises(StorageError, match="read-only"):
             trial.decide("newcomer", 0)
     assert Path(db).read_bytes() == before

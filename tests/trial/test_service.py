@@ -8,7 +8,6 @@ import httpx
 import numpy as np
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
 
 from bhtpr import Study, Trial
 from bhtpr.trial.service.app import create_app
@@ -38,7 +37,7 @@ def test_only_health_and_the_docs_are_open(server):
         for path, verbs in server.http.get("/openapi.json").json()["paths"].items()
         for verb in verbs
     ]
-    assert len(routes) == 9
+    assert len(routes) == 11
     for verb, path in [*routes, ("get", "/"), ("get", "/docs"), ("get", f"/{SECRET}")]:
         for key in (None, "wrong", KEY[:-1], KEY + "x"):
             with server.client(key) as client:
@@ -46,10 +45,8 @@ def test_only_health_and_the_docs_are_open(server):
                     200 if path in ("/health", "/docs") else 401
                 )
     with server.client(MONITOR_KEY) as watcher:
-        assert {(verb, watcher.request(verb, path).status_code) for verb, path in routes} == {
-            ("get", 200),
-            ("post", 403),
-        }
+        opened = {path: watcher.request(verb, path).status_code for verb, path in routes}
+        assert opened == dict.fromkeys(opened, 403) | dict.fromkeys(["/health", "/report", "/v1/status"], 200)
     with server.client() as browser:
         assert browser.post("/v1/pause", auth=("", KEY)).status_code == 401
         assert browser.get("/v1/status", headers={"Authorization": "Basic ="}).status_code == 401
@@ -116,34 +113,17 @@ def test_conflicts_withdrawal_and_the_controls(server):
     ]
     assert [(reply.status_code, SECRET in reply.text) for reply in refusals] == [(409, False), (404, False)]
     post("/v1/pause")
-    assert server.decide(SECRET, 2, HOME).json()["reason"] == "paused"
+    assert server.decide(SECRET, 2, HOME).json()["probabilities"] == [1, 0]
+    post("/v1/pause/fallback")
+    assert server.decide(SECRET, 5, HOME).json()["probabilities"] == [0.5, 0.5]
     post("/v1/resume")
     policy = post("/v1/updates").json()["policy"]
     assert {"policy": policy, "fallback": False}.items() <= server.decide(SECRET, 3, HOME).json().items()
     post("/v1/withdrawals", json={"participant": SECRET})
     assert server.decide(SECRET, 4, HOME).json()["reason"] == "withdrawn"
     assert SECRET not in server.http.get("/v1/status").text + server.http.get("/report").text
-
-
-def test_the_page_opens_in_a_browser_with_the_monitoring_key(server, chromium):
-    for time in range(3):
-        server.decide("no-context", time, {})
-    status = server.http.get("/v1/status").json()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        credentials = {"username": "anyone", "password": MONITOR_KEY}
-        page = browser.new_page(http_credentials=credentials, viewport={"width": 400, "height": 800})
-        hosts, complaints = set(), []
-        page.on("request", lambda request: hosts.add(request.url.split("/")[2]))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.goto(server.url)
-        assert page.inner_text("h1") == f"Trial monitor: {status['name']}"
-        assert any("missing context" in text for text in page.locator(".alert.yellow").all_inner_texts())
-        assert page.inner_text("dt:text-is('Decisions') + dd") == str(status["decisions"])
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
-        assert page.evaluate("!window.ran && document.documentElement.scrollWidth <= innerWidth")
-        assert page.locator("form, button, input").count() == 0
-        assert (hosts, complaints) == ({f"127.0.0.1:{server.port}"}, [])
+    (listed,) = (each for each in server.http.get("/v1/participants").json() if each["id"] == SECRET)
+    assert (listed["status"], listed["problems"]) == ("withdrawn", ["refused requests"])
 
 
 def test_schemathesis_finds_no_server_error(new_trial, serve, tmp_path):

@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy.exc import DBAPIError
 
 from bhtpr import InputError, Study, Trial
-from bhtpr.trial.errors import ErasedError, NotFoundError, StorageError
+from bhtpr.trial.errors import ErasedError, StorageError
 from bhtpr.trial.store import tables
 from bhtpr.trial.store.database import FORMAT_TABLE
 from bhtpr.trial.store.locating import locate
@@ -29,6 +29,8 @@ def test_the_database_itself_refuses_changes(new_trial, sql, db):
     trial.decide("p1", 0, HOME)
     trial.record_outcome("p1", 0, 1)
     for name, table in tables.metadata.tables.items():
+        if table is tables.refusals:
+            continue
         column = table.columns.keys()[-1]
         wholesale = f"TRUNCATE {name}" if "://" in db else f"REPLACE INTO {name} SELECT * FROM {name}"
         for statement in (f"UPDATE {name} SET {column} = {column}", f"DELETE FROM {name}", wholesale):
@@ -127,9 +129,7 @@ def test_no_error_shows_a_password(url):
 def test_after_a_withdrawal_nothing_is_given_or_collected(new_trial, sql):
     trial = new_trial()
     trial.decide("p1", 0, HOME)
-    with pytest.raises(NotFoundError):
-        trial.withdraw("typo")
-    trial.withdraw("p1")
+    assert trial.withdraw("p1") is True
     answer = trial.decide("p1", 1, HOME)
     assert (answer.action, answer.probabilities, answer.reason) == (0, [1, 0], "withdrawn")
     assert trial.decide("p1", 1, HOME) == answer

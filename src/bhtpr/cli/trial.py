@@ -1,11 +1,14 @@
 """`bhtpr trial ...` and `bhtpr serve`."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bhtpr.cli.trial_output import print_participants, print_status
 from bhtpr.errors import InputError, require
 
 if TYPE_CHECKING:
@@ -21,13 +24,15 @@ Db = Annotated[
 ]
 Participant = Annotated[str, typer.Argument(help="The participant's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-MOST_STATES_PRINTED = 24
 
 
-def _open(db: str) -> "Trial":
+@contextmanager
+def _open(db: str, read_only: bool = False) -> Iterator["Trial"]:
+    from bhtpr.files.signals import unwinding_on_signals
     from bhtpr.trial import Trial
 
-    return Trial(db)
+    with unwinding_on_signals(), Trial(db, read_only=read_only) as trial:
+        yield trial
 
 
 @trial_app.command()
@@ -57,35 +62,22 @@ def status(db: Db, as_json: AsJson = False) -> None:
         if as_json:
             typer.echo(json.dumps(found, indent=2))
         else:
-            _print_status(found, trial.study.action_names)
+            print_status(found, trial.study.action_names)
 
 
-def _print_status(found: dict[str, Any], actions: Any) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    from bhtpr.report.monitoring_words import amendment_lines, headlines, previous_study_lines, states_to_show
-
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.print(found["name"], style="bold")
-    counts = Table(box=None, show_header=False, pad_edge=False)
-    for label, number, remark in headlines(found):
-        counts.add_row(label, number, remark)
-    counts.columns[1].justify = "right"
-    numbers = ("Decisions", "Trust", *(f"P({action})" for action in actions[1:]))
-    states = Table("State", *(Column(title, justify="right") for title in numbers), box=None, pad_edge=False)
-    for state in states_to_show(found, MOST_STATES_PRINTED):
-        shares = (f"{share:.2f}" for share in (state["trust"], *state["probabilities"][1:]))
-        states.add_row(state["name"], f"{state['decisions']:,}", *shares)
-    if len(found["states"]) > MOST_STATES_PRINTED:
-        states.caption = "The most visited states. --json has them all."
-    console.print(counts, "", states, "")
-    for lines in filter(None, (previous_study_lines(found), amendment_lines(found))):
-        console.print(*lines, "", sep="\n")
-    for alert in found["alerts"]:
-        console.print(f"{alert['level'].upper()}: {alert['message']}", style=alert["level"])
-    if not found["alerts"]:
-        console.print("No alerts.")
+@trial_app.command()
+def participants(
+    db: Db,
+    problems: Annotated[bool, typer.Option("--problems", help="Only those who have one.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List each participant by id, with their counts and problems: who is behind the alerts."""
+    with _open(db) as trial:
+        people = [each for each in trial.participants() if each["problems"] or not problems]
+    if as_json:
+        typer.echo(json.dumps(people, indent=2))
+    else:
+        print_participants(people)
 
 
 @trial_app.command()
@@ -108,10 +100,12 @@ def amend(
     fallback: Annotated[float | None, typer.Option(help="The new fallback probability of treatment.")] = None,
     cap: Annotated[
         list[str] | None,
-        typer.Option(
-            help="Replaces all caps: 2/5 is 2 doses in any 5 points, 40 is 40 in all. Repeat it, or: none."
-        ),
+        typer.Option(help="Replaces all caps: 2/5 (doses in points), 3/1d, 40 (in all) or none. Repeat it."),
     ] = None,
+    dose_spacing: Annotated[
+        str | None, typer.Option(help="The least time between doses, such as 2h.")
+    ] = None,
+    point_spacing: Annotated[str | None, typer.Option(help="The least time between decision points.")] = None,
     run_in: Annotated[int | None, typer.Option(help="The new number of decision points in a run-in.")] = None,
     update_every: Annotated[
         int | None, typer.Option(help="The new number of decisions between updates.")
@@ -128,7 +122,9 @@ def amend(
         "method": method,
         "bounds": bounds,
         "fallback": fallback,
-        "cap": cap and [_cap(each) for each in cap if each.lower() != "none"],
+        "cap": [_cap(each) for each in cap if each.lower() != "none"] if cap else None,
+        "dose_spacing": dose_spacing,
+        "point_spacing": point_spacing,
         "run_in": run_in,
         "update_every": update_every,
         "update_automatically": update_automatically,
@@ -138,19 +134,25 @@ def amend(
         typer.echo(amendment_lines(trial.status())[number - 1])
 
 
-def _cap(text: str) -> dict[str, int]:
-    try:
-        return dict(zip(("doses", "within"), map(int, text.split("/", 1)), strict=False))
-    except ValueError:
-        raise InputError(f"--cap {text!r}: write DOSES/POINTS such as 2/5, DOSES alone, or none.") from None
+def _cap(text: str) -> dict[str, int | str | None]:
+    doses, _, within = (part.strip() for part in text.partition("/"))
+    if not doses.isdecimal():
+        raise InputError(f"--cap {text!r}: write DOSES/POINTS such as 2/5, 3/1d, DOSES alone, or none.")
+    return {"doses": int(doses), "within": int(within) if within.isdecimal() else within or None}
 
 
 @trial_app.command()
-def pause(db: Db) -> None:
-    """Answer with the protocol's fallback probability, from now until `resume`."""
+def pause(
+    db: Db,
+    fallback: Annotated[
+        bool, typer.Option("--fallback", help="Go on treating, at the fallback probability.")
+    ] = False,
+) -> None:
+    """Treat nobody, from now until `resume`."""
     with _open(db) as trial:
-        trial.pause()
-    typer.echo("Paused: decisions use the fallback probability. Participants can still be treated.")
+        trial.pause(fallback=fallback)
+    effect = "people are still treated, at the fallback probability" if fallback else "nobody is treated"
+    typer.echo(f"Paused: {effect}.")
 
 
 @trial_app.command()
@@ -165,8 +167,8 @@ def resume(db: Db) -> None:
 def withdraw(participant: Participant, db: Db) -> None:
     """Never treat a participant again. Their data so far stay in the log."""
     with _open(db) as trial:
-        trial.withdraw(participant)
-    typer.echo("Withdrawn.")
+        known = trial.withdraw(participant)
+    typer.echo("Withdrawn." if known else "Withdrawn. This id has had no decision, so check its spelling.")
 
 
 @trial_app.command()
@@ -179,15 +181,22 @@ def erase(
     with _open(db) as trial:
         if not yes:
             typer.confirm("Erasure cannot be undone (--yes skips this question). Go on?", abort=True)
-        trial.erase(participant)
-    typer.echo("Erased. Earlier backups and exports still hold their data.")
+        remains = trial.erase(participant)
+    typer.echo(f"Erased from the database's files. Their data may remain in: {'; '.join(remains)}.")
 
 
 @trial_app.command()
-def replay(db: Db, as_json: AsJson = False) -> None:
-    """Recompute every policy and decision from the log. Fails, naming the first that differs."""
-    with _open(db) as trial:
-        result = trial.replay()
+def replay(
+    db: Db,
+    head: Annotated[
+        str | None, typer.Option(help="A head from `status` or `backup` that the log must contain.")
+    ] = None,
+    final: Annotated[bool, typer.Option("--final", help="The log must also end at that head.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check the hash chain, and recompute every policy and decision. Fails at the first that differs."""
+    with _open(db, read_only=True) as trial:
+        result = trial.replay(head, final=final)
     if as_json:
         typer.echo(json.dumps({"ok": result.ok, **vars(result)}, indent=2))
     else:
@@ -208,7 +217,7 @@ def report(
 @trial_app.command()
 def export(db: Db, out: Annotated[Path, typer.Option(help="A .csv, .tsv or .parquet file.")]) -> None:
     """Write one row for each decision, ready for MRTAnalysis or to be a previous study."""
-    with _open(db) as trial:
+    with _open(db, read_only=True) as trial:
         trial.export(out)
     typer.echo(f"Wrote {out}.")
 
@@ -216,9 +225,11 @@ def export(db: Db, out: Annotated[Path, typer.Option(help="A .csv, .tsv or .parq
 @trial_app.command()
 def backup(db: Db, out: Annotated[Path, typer.Option(help="A file that does not exist yet.")]) -> None:
     """Copy a SQLite trial, even while it is being served."""
-    with _open(db) as trial:
-        trial.back_up(out)
+    with _open(db, read_only=True) as trial:
+        head = trial.back_up(out)
     typer.echo(f"Wrote {out}. It holds participants' data and the secret seed.")
+    if head:
+        typer.echo(f"Head: {head}")
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from bhtpr.errors import InputError
 from bhtpr.files.cells import meaning, quoted
 from bhtpr.files.settings import did_you_mean
+from bhtpr.study.context import availability_names, check_spelling, is_available, utc_offset
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import ContextError, FeatureSource, availability_of
 
@@ -48,19 +50,29 @@ def _name(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else ""
 
 
-def times_of(study: Study, time: Any, count: int) -> np.ndarray:
+def points_of(study: Study, time: Any, count: int) -> list[Any]:
     """`time` is one decision point as a live request gives it, or one for each participant."""
     several = len(study.columns.time) > 1 and not study.time.is_timestamp
     if isinstance(time, list | tuple) and several and len(time) == len(study.columns.time):
         # As many indexes as there are participants are theirs.
         is_one = not all(isinstance(each, int | np.integer | list | tuple | Mapping) for each in time)
         if is_one or len(time) != count:
-            return np.full(count, study.time_of(time))
+            return [time]
     if isinstance(time, str | Mapping) or not hasattr(time, "__len__"):
-        return np.full(count, study.time_of(_plain(time)))
+        return [_plain(time)]
     if len(time) != count:
         raise InputError(f"time has {len(time)} values. Give one, or one for each of {count} participants.")
-    return np.array([study.time_of(_plain(each)) for each in time], np.int64)
+    return list(map(_plain, time))
+
+
+def times_of(study: Study, points: list[Any], count: int) -> np.ndarray:
+    return np.full(count, list(map(study.time_of, points)), np.int64)
+
+
+def offsets_of(study: Study, points: list[Any], zones: np.ndarray | None) -> list[int]:
+    if zones is None:
+        return [utc_offset(study, point) for point in points]
+    return [utc_offset(study, point, as_logged(zone)) for zone, point in zip(zones.tolist(), cycle(points))]
 
 
 def _plain(time: Any) -> Any:
@@ -118,7 +130,15 @@ class ContextReader:
             if name not in columns:
                 advice = did_you_mean(name, columns) or " Give None where a value is missing."
                 raise InputError(f"context has no column {quoted(name)}.{advice}")
+        check_spelling(self._study, columns)
         return columns
+
+    def available(self, columns: Mapping[str, np.ndarray], flags: np.ndarray) -> np.ndarray:
+        """`flags`, unless an availability column says otherwise."""
+        for name in columns.keys() & availability_names(self._study):
+            cells = map(as_logged, columns[name].tolist())
+            flags = flags & np.array([is_available(self._study, {name: cell}) for cell in cells], bool)
+        return flags
 
     def features(self, columns: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         features = np.full((count, len(self._readers)), np.nan)

@@ -15,10 +15,12 @@ from bhtpr.engine.export import LOGGED, ContextTitles, context_column, fixed_col
 from bhtpr.engine.policy import Policy
 from bhtpr.engine.summary import summary_of
 from bhtpr.engine.tables import read_previous
+from bhtpr.engine.windows import what_is_wrong_with_time
 from bhtpr.errors import InputError
 from bhtpr.files.cells import quoted
 from bhtpr.kernels.cohort.timelines import NONE
 from bhtpr.study.amendments import amended
+from bhtpr.study.context import TIME_ZONE
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
 
@@ -80,7 +82,8 @@ class Cohort:
         count, known = len(names), len(self._participants)
         if len(set(names)) < count:
             raise InputError("participants names someone twice. Decide for each once in a call.")
-        columns, times = self._reader.columns(context, count), batches.times_of(self.study, time, count)
+        columns, points = self._reader.columns(context, count), batches.points_of(self.study, time, count)
+        times = batches.times_of(self.study, points, count)
         features, rows = self._reader.features(columns, count), new_rows(count)
         newcomers = [name for name in names if name not in self._participants]
         numbers = dict(zip(newcomers, range(known, known + len(newcomers)), strict=True))
@@ -88,11 +91,13 @@ class Cohort:
         log.make_room(known + len(newcomers))
         if len(repeats := np.flatnonzero(log.find(people, times)[0] != NONE)):
             raise InputError(f"Participant {quoted(names[repeats[0]])} already has a decision at this time.")
-        rows["participant"], rows["time"], rows["available"] = (
-            people,
-            times,
-            batches.flags_of(available, count),
-        )
+        rows["participant"], rows["time"] = people, times
+        if (misfits := self._engine.misfits(rows)).any():
+            who = quoted(names[misfits.argmax()])
+            raise InputError(f"The time for participant {who} {what_is_wrong_with_time(self.study)}")
+        if self.study.time.is_timestamp:
+            rows["utc_offset"] = batches.offsets_of(self.study, points, columns.get(TIME_ZONE))
+        rows["available"] = self._reader.available(columns, batches.flags_of(available, count))
         rows["episode"] = self._episode_numbers(people, columns)
         rows["draw"] = self._rng.random(count) if draws is None else batches.draws_of(draws, count)
         decided = self._engine.decide(rows, features)
@@ -106,7 +111,7 @@ class Cohort:
     def record_outcomes(self, participants: Any, time: Any, rewards: Any) -> None:
         """Log the outcomes of earlier decisions. A new value corrects the last. NaN or None is skipped."""
         names = batches.names_of(participants)
-        times = batches.times_of(self.study, time, len(names))
+        times = batches.times_of(self.study, batches.points_of(self.study, time, len(names)), len(names))
         values, given = batches.rewards_of(self.study, rewards, len(names))
         people = np.array([self._participants.get(name, NONE) for name in names], np.int32)
         rows = self._engine.log.find(np.maximum(people, 0), times)[0]

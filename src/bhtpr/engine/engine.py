@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bhtpr.engine import windows
 from bhtpr.engine.features import derive_features
 from bhtpr.engine.growing_log import Decisions, GrowingLog, LogAt
 from bhtpr.engine.log import Log
@@ -61,7 +62,7 @@ class Engine:
     def __init__(self, study: Study, previous: Sequence[Log], policy: Policy | None = None) -> None:
         self.previous = previous
         self.log = GrowingLog(study)
-        self.paused, self.last_entry = False, 0
+        self.pause, self.last_entry = deciding.RUNNING, 0
         self.number = -1  # of the policy in force
         self.in_force: Learned | None = None
         self._derives = any(variable.recent for variable in study.state)
@@ -72,12 +73,14 @@ class Engine:
         self.study = study
         self.policy = policy or policy_class(study.policy.method)(study, self.previous)
         self.limits = limits_of(study)
-        caps = [(cap.doses, cap.within or deciding.WHOLE_TRIAL) for cap in study.policy.cap]
-        self._rules = (
-            np.array(caps, np.int64).reshape(-1, 2),
-            not study.time.is_timestamp,
-            study.policy.run_in,
-        )
+        self._caps, self._spacing = windows.dose_windows(study), windows.point_windows(study)
+        self.steps = windows.Steps.of(study)
+
+    def misfits(self, rows: np.ndarray) -> np.ndarray:
+        """Which new rows have a time that fits none of their participant's decision points."""
+        if self.steps.size:
+            return np.abs(rows["time"]) > windows.MOST_POINTS * self.steps.size
+        return deciding.crowded(rows, self.log.rows, self.log.participants, self._spacing)
 
     def decide(self, rows: np.ndarray, features: np.ndarray) -> Decisions:
         """Complete, in place, new rows that have a participant, time, episode, availability and draw.
@@ -91,15 +94,15 @@ class Engine:
         rows["state"] = states = self.study.states_of(features)
         rows["policy"] = self.number
         preferences = self._preferences(self.in_force, features, states, participants)
-        probabilities = deciding.decide(
-            rows, features, preferences, log.rows, log.participants, self.limits, *self._rules, self.paused
-        )
+        rules = self.limits, self._caps, *self.steps, self.study.policy.run_in, self.pause
+        probabilities = deciding.decide(rows, features, preferences, log.rows, log.participants, *rules)
         return Decisions(rows, features, probabilities)
 
     def load_kernels(self) -> None:
         """Decide for nobody, so that the first real decision does not wait for a kernel to load."""
         decided, none = self.decide(new_rows(0), self.log.features[:0]), np.zeros(0, np.int64)
         self.log.row_at(0, 0)
+        self.misfits(decided.rows)
         self.log.add_decisions(decided)
         self.log.add_outcomes(none, none, np.zeros(0))
 

@@ -37,6 +37,7 @@ def fixed_columns(
 ) -> pl.DataFrame:
     """All but the context. `logged` has the columns of LOGGED."""
     fell_back = pl.col("reason").is_in([reason.value for reason in FALLBACKS]).fill_null(False)
+    fell_back &= pl.col("available") == 1
     each = range(study.n_actions if study.n_actions > 2 else 0)
     derived = [(export_name(variable.key), at) for at, variable in enumerate(study.state) if variable.recent]
     # A state variable keeps its name in every export, so this column gives way.

@@ -13,11 +13,12 @@ import numpy as np
 from bhtpr.engine.log import ROWS_AT_ONCE, Log
 from bhtpr.kernels.cohort import timelines
 from bhtpr.kernels.cohort.timelines import NONE, OUTCOME, PARTICIPANT, ROW
+from bhtpr.study.durations import DAY
 from bhtpr.study.linking import episode_outcomes, is_next_point, last_decisions
 from bhtpr.study.spec import Study
-from bhtpr.study.times import DAY
 from bhtpr.study.variables import MISSING
 
+_ROW_BYTES = np.dtype((np.void, ROW.itemsize))
 SAMPLE_SIZE, FEWEST_SAMPLED = 1024, 20
 # Multiples of the golden ratio spread evenly over a log, in step with no schedule.
 _SPREAD = np.sort(np.arange(SAMPLE_SIZE) * (5**0.5 - 1) / 2 % 1)
@@ -76,7 +77,9 @@ class GrowingLog:
                 self.rows, self.features, self.probabilities = (
                     _larger(each, last) for each in self.decisions
                 )
-            self.rows[first:last], self.features[first:last], self.probabilities[first:last] = new
+            # As bytes, since NumPy copies records field by field.
+            self.rows.view(_ROW_BYTES)[first:last] = new.rows.view(_ROW_BYTES)
+            self.features[first:last], self.probabilities[first:last] = new.features, new.probabilities
             timelines.link_rows(
                 self.rows,
                 self.participants,

@@ -3,16 +3,17 @@
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
-from bhtpr.errors import InputError
+from bhtpr.errors import DAMAGE, InputError
+from bhtpr.files.signals import unwinding_on_signals
 
 MAX_UNPACKED_BYTES = 16 * 2**30
 
@@ -24,13 +25,14 @@ def replacing(path: str | Path) -> Iterator[Path]:
     if not path.parent.is_dir() or path.is_dir():
         raise InputError(f"Cannot write {path}: give a file name in a folder that exists.")
     draft = path.with_name(f".{uuid4().hex}{path.suffix}")
-    try:
-        yield draft
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with unwinding_on_signals():
+        try:
+            yield draft
+            with draft.open("r+b") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def save_archive(
@@ -49,11 +51,7 @@ def open_archive(
     if not Path(path).is_file():
         raise InputError(f"{path} is not a file. Check the path.")
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise InputError(f"{path} unpacks to more than the limit of 16 GiB.")
-        with np.load(path, allow_pickle=False) as stored:
-            arrays = dict(stored)
+        arrays = read_arrays(Path(path))
         header = json.loads(arrays.pop("header").tobytes())
         if header["kind"] != kind:
             raise InputError(f"{path} holds a saved {header['kind']}, not a saved {kind}.")
@@ -62,5 +60,23 @@ def open_archive(
         yield header, arrays
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise InputError(f"{path} is damaged, or is not a saved {kind}. Save it again.") from error
+
+
+def read_arrays(source: Path | BytesIO) -> dict[str, np.ndarray]:
+    """An .npz file's arrays. Any damage to it is a ValueError."""
+    with source.open("rb") if isinstance(source, Path) else source as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                    raise InputError(f"{source} unpacks to more than the limit of 16 GiB.")
+                names = archive.namelist()
+                return {
+                    name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name)) for name in names
+                }
+        except InputError:
+            raise
+        # The zip, inflate and header parsers each fail in many ways of their own.
+        except Exception as error:
+            raise ValueError("not a whole .npz file") from error

@@ -11,8 +11,8 @@ from bhtpr.core.checks import whole_number
 from bhtpr.engine.log import Log
 from bhtpr.engine.tables import FinishedStudy, read_previous
 from bhtpr.errors import InputError
+from bhtpr.study.durations import DAY
 from bhtpr.study.spec import Study
-from bhtpr.study.times import DAY
 
 MAX_POINTS = 5_000_000  # in one trial, for memory's sake
 MAX_SIZES = 20

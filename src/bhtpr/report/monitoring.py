@@ -9,7 +9,13 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bhtpr.report.monitoring_words import amendment_lines, headlines, previous_study_lines, states_to_show
+from bhtpr.report.monitoring_words import (
+    amendment_lines,
+    headlines,
+    lately_used,
+    previous_study_lines,
+    states_to_show,
+)
 from bhtpr.report.page import render_page
 from bhtpr.report.style import COLOUR_MAP, line_style, new_figure, plain
 
@@ -32,6 +38,7 @@ def render(
         headlines=headlines(status),
         previous_studies=previous_study_lines(status),
         amendments=amendment_lines(status),
+        lately_used=lately_used,
         actions=actions,
         states=states,
         activity=_activity_figure(activity) if len(activity["at"]) > 1 else None,

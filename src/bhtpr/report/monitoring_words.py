@@ -14,31 +14,46 @@ def states_to_show(status: Mapping[str, Any], most: int = MOST_STATES_SHOWN) -> 
 
 
 def headlines(status: Mapping[str, Any]) -> list[tuple[str, str, str]]:
-    """The main counts, each as a label, a number and a remark."""
-    reasons, doses = status["reasons"], status["doses_per_participant"]
-    spread = (
-        "{least:,.0f} to {most:,.0f} a participant, median {median:g}".format(**doses)
-        if status["doses"]
-        else ""
-    )
-    barred = "{unavailable:,} unavailable, {dose cap:,} at a dose cap, {withdrawn:,} withdrawn".format(
-        **reasons
-    )
+    """The main counts, each as a label, a number, and a remark whose parts add up to it."""
+    reasons, doses, decisions = status["reasons"], status["doses_per_participant"], status["decisions"]
+    paused = status["fallbacks"] - reasons["missing context"] - reasons["run-in"]
+    ruled_out = {"unavailable": reasons["unavailable"], "at a dose cap": reasons["dose cap"]}
+    ruled_out |= {"withdrawn": reasons["withdrawn"], "in a pause": reasons["paused"] - paused}
+    fallbacks = {
+        "for missing context": reasons["missing context"],
+        "in a run-in": reasons["run-in"],
+        "in a pause": paused,
+    }
+    by_policy, barred = status["available"] - status["fallbacks"], decisions - status["available"]
+    expected, missing = status["expected_outcomes"], status["missing_outcomes"]
+    erased = f". {status['erased']:,} more erased" if status["erased"] else ""
+    spread = "{least:,.0f} to {most:,.0f} a participant, median {median:g}"
     rows = [
-        ("Participants", "participants", "{withdrawn:,} withdrawn; {erased:,} more erased".format(**status)),
-        ("Decisions", "decisions", barred),
-        ("Doses", "doses", spread),
-        ("Missing outcomes", "missing_outcomes", f"{status['outcomes']:,} received"),
         (
-            "Fallbacks",
-            "fallbacks",
-            "{missing context:,} for missing context, {paused:,} paused, {run-in:,} in a run-in".format(
-                **reasons
-            ),
+            "Participants",
+            status["participants"],
+            _parts({key: status[key] for key in ("active", "finished", "withdrawn")}) + erased,
         ),
-        ("Policy", "policy", f"{status['method']}, made {_moment(status['policy_made'])}"),
+        (
+            "Decisions",
+            decisions,
+            _parts({"by the policy": by_policy, "by the fallback": status["fallbacks"], "ruled out": barred}),
+        ),
+        ("Fallbacks", status["fallbacks"], _parts(fallbacks)),
+        ("Ruled out", barred, _parts(ruled_out)),
+        ("Doses", status["doses"], spread.format(**doses) if status["doses"] else ""),
+        ("Outcomes expected", expected, _parts({"received": expected - missing, "missing": missing})),
+        ("Policy", status["policy"], f"{status['method']}, made {_moment(status['policy_made'])}"),
     ]
-    return [(label, f"{status[key]:,}", remark) for label, key, remark in rows]
+    return [(label, f"{number:,}", remark) for label, number, remark in rows]
+
+
+def _parts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+
+def lately_used(state: Mapping[str, Any]) -> str:
+    return "{mean:.2f} ({least:.2f} to {most:.2f})".format(**used) if (used := state["recently_used"]) else ""
 
 
 def previous_study_lines(status: Mapping[str, Any]) -> list[str]:

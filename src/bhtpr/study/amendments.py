@@ -8,7 +8,18 @@ from bhtpr.errors import InputError
 from bhtpr.files.settings import did_you_mean
 from bhtpr.study.spec import Study
 
-AMENDABLE = ("method", "bounds", "fallback", "cap", "run_in", "update_every", "update_automatically")
+AMENDABLE = (
+    "method",
+    "bounds",
+    "fallback",
+    "cap",
+    "dose_spacing",
+    "point_spacing",
+    "time_zone",
+    "run_in",
+    "update_every",
+    "update_automatically",
+)
 
 
 def amended(study: Study, changes: Mapping[str, Any]) -> Study:

@@ -5,12 +5,14 @@
 import math
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PlainValidator
 
 from bhtpr.errors import InputError
 from bhtpr.files.settings import Settings, did_you_mean
+from bhtpr.study.durations import DAY, is_in_days, microseconds
+from bhtpr.study.times import zone_named
 
 Probability = Annotated[float, Field(gt=0, lt=1, strict=True)]
 Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
@@ -32,11 +34,41 @@ def _method(name: str) -> str:
     return name
 
 
+def _window(value: Any) -> Any:
+    if value is None or (type(value) is int and 1 <= value <= 10**9):
+        return value
+    if not microseconds(value) or (is_in_days(value) and microseconds(value) % DAY):
+        raise ValueError(
+            'should be a number of decision points, whole days such as "1d", or a time such as "4h".'
+        )
+    return value
+
+
+def _duration(value: str) -> str:
+    if not microseconds(value):
+        raise ValueError('should be a length of time, such as "90m" or "4h".')
+    return value
+
+
+def _zone(name: str) -> str:
+    if not zone_named(name):
+        raise ValueError('should be the name of a time zone, such as "America/New_York".')
+    return name
+
+
 class DoseCap(Settings):
-    """At most `doses` treatments in any `within` consecutive decision points, or in the whole trial."""
+    """At most `doses` treatments in any `within` decision points, calendar days or hours, or in all."""
 
     doses: Count
-    within: Count | None = None
+    within: Annotated[Any, PlainValidator(_window)] = None
+
+    @property
+    def in_days(self) -> bool:
+        return is_in_days(self.within)
+
+    def __str__(self) -> str:
+        length = f"any {self.within} decision points" if type(self.within) is int else f"any {self.within}"
+        return f"At most {self.doses} in {length if self.within else 'the whole trial'}."
 
 
 class MixtureSettings(Settings):
@@ -68,11 +100,23 @@ class Protocol(Settings):
     update_automatically: bool = True
     same_outcome_scale: bool = True
     cap: tuple[DoseCap, ...] = Field(default=(), max_length=20)
+    # The least time between a participant's doses, and between their decision points.
+    dose_spacing: Annotated[str, AfterValidator(_duration)] | None = None
+    point_spacing: Annotated[str, AfterValidator(_duration)] | None = None
+    time_zone: Annotated[str, AfterValidator(_zone)] | None = None
     mixture: MixtureSettings = MixtureSettings()
     bhtpr: BHTPRSettings = BHTPRSettings()
 
-    def check(self, n_actions: int) -> None:
-        """Refuse bounds or a fallback that this many actions cannot keep."""
+    def check(self, n_actions: int, has_timestamps: bool) -> None:
+        """Refuse bounds or a fallback that this many actions cannot keep, and rules that lack their clock."""
+        by_clock = (
+            self.dose_spacing or self.point_spacing or any(isinstance(cap.within, str) for cap in self.cap)
+        )
+        if by_clock and not has_timestamps:
+            raise InputError(
+                "A cap or a spacing by the clock needs timestamps: set `per_day`, or a `max_gap` such as "
+                '"18h", under [time]. With an index, give a cap\'s `within` as a number of decision points.'
+            )
         self.fallback_probabilities(n_actions)
 
     def limits(self, n_actions: int) -> tuple[list[float], list[float]]:

@@ -165,13 +165,13 @@ class Study(Settings):
     def states_of(self, features: np.ndarray) -> np.ndarray:
         """(n, variables) to (n,): each row's state, or MISSING if it lacks a value that is not derived."""
         sent, categories = self._encoding
-        states = np.zeros(len(features), np.int32)
+        states = np.zeros(len(features), np.int64)
         for column, size, edges in categories:
-            states *= size
-            states += range_of(features[:, column], edges)
-        for column in sent:
+            states = states * size + range_of(features[:, column], edges)
+        # One look at the whole spares a small batch a look at each column.
+        for column in sent if np.count_nonzero(np.isnan(features)) else ():
             states[np.isnan(features[:, column])] = MISSING
-        return states
+        return states.astype(np.int32)
 
     def state_of(self, context: Mapping[str, Any]) -> int | None:
         """The state for raw values by column name, or None if one of them is absent or missing."""

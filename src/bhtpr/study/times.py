@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
 from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
 
 from bhtpr.files.cells import meaning, quoted
 from bhtpr.study.sections import TimeRules
@@ -10,7 +12,6 @@ from bhtpr.study.variables import Codes
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MAX_INDEX = 2**53
-DAY = 24 * 3600 * 10**6
 YEAR_2200 = 7_258_118_400 * 10**6
 _PARTS_OF_DAY = ["am", "morning", "noon", "midday", "lunch", "afternoon", "pm", "evening", "night"]
 
@@ -64,12 +65,27 @@ def _index(value: Any) -> int:
     return int(index)
 
 
-def _timestamp(value: Any) -> int:
+def zone_named(name: Any) -> ZoneInfo | None:
+    key = _zones().get(name.strip().casefold()) if isinstance(name, str) else None
+    return ZoneInfo(key) if key else None
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.casefold(): name for name in available_timezones() - {"localtime"}}
+
+
+def moment_of(value: Any) -> datetime:
+    """In UTC, unless it gives an offset."""
     try:
         moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
     except (TypeError, ValueError):
         raise ValueError("should be a timestamp such as 2025-01-31T08:30:00Z.") from None
-    ticks = (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def _timestamp(value: Any) -> int:
+    ticks = (moment_of(value) - EPOCH) // timedelta(microseconds=1)
     # An unset date in an app is often the year 1, and a logged time can never be corrected.
     if not 0 <= ticks < YEAR_2200:
         raise ValueError("should be in the years 1970 to 2199.")

@@ -138,7 +138,7 @@ def availability_of(cell: Any, missing: frozenset = MISSING_TEXT, notation: Nota
 def range_of(numbers: np.ndarray, cuts: Any) -> np.ndarray:
     """Range k holds the numbers from cut k - 1 up to, but not including, cut k."""
     if np.size(numbers) < 1000 or len(cuts) > 16:
-        return np.searchsorted(cuts, numbers, side="right")
+        return np.asarray(cuts).searchsorted(numbers, "right")
     # Several times as fast as a search, and NaN likewise comes last.
     ranges = np.full(len(numbers), len(cuts), np.int8)
     for cut in cuts:

@@ -11,12 +11,17 @@ import numpy as np
 from bhtpr import __version__
 from bhtpr.engine.engine import FALLBACKS, REASONS, SECOND_OUTCOME, Reason, new_rows
 from bhtpr.engine.growing_log import Decisions
+from bhtpr.engine.windows import what_is_wrong_with_time
 from bhtpr.kernels.cohort.timelines import NONE
+from bhtpr.study.context import TIME_ZONE, check_spelling, is_available, utc_offset
 from bhtpr.study.variables import MISSING, ContextError
+from bhtpr.trial.chain import Head
 from bhtpr.trial.draws import SecretSeed
-from bhtpr.trial.errors import ConflictError, ErasedError, NotFoundError, RequestError
+from bhtpr.trial.errors import ConflictError, NotFoundError, RequestError
+from bhtpr.trial.ids import appearance, check_newcomer
 from bhtpr.trial.messages import DecisionRequest, OutcomeRequest, Receipt, TrialDecision
 from bhtpr.trial.mirror import Mirror
+from bhtpr.trial.store import tables
 from bhtpr.trial.store.arrays import as_text
 from bhtpr.trial.store.statements import NewRows
 
@@ -25,8 +30,6 @@ _context_text = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_a
 
 class NewDecision(NamedTuple):
     place: int  # among the requests
-    request: DecisionRequest
-    person: int
     features: list[float]
     row: dict[str, Any]  # for the database, still without what the engine decides
 
@@ -45,9 +48,10 @@ class Answers:
         first_request: Callable[[int], Sequence[Any] | None],
     ) -> None:
         self._mirror, self._seed, self._first_request = mirror, seed, first_request
-        self._study, self._log = mirror.first_study, mirror.engine.log
+        self._study, self._log = mirror.standing.study, mirror.engine.log
         self._entry, self._now = mirror.engine.last_entry, clock.time()
         self._new: list[NewDecision] = []
+        self._new_rows, self._newcomers = new_rows(len(requests)), set[str]()
         self.rows = NewRows([], [], [])
         self.answers: list[Any] = [None] * len(requests)
         for place, request in enumerate(requests):
@@ -57,8 +61,9 @@ class Answers:
                 else:
                     self.answers[place] = self._record_outcome(request)
             except RequestError as refusal:
-                self.answers[place] = refusal
+                self.answers[place], refusal.participant = refusal, request.participant
         self._decided = self._complete() if self._new else None
+        self._head = self._seal()
 
     def apply(self) -> list[Any]:
         mirror = self._mirror
@@ -67,8 +72,16 @@ class Answers:
         if self._decided:
             self._log.add_decisions(self._decided)
         mirror.add_outcomes([(row["entry"], row["decision"], row["reward"]) for row in self.rows.outcomes])
-        mirror.engine.last_entry = self._entry
+        mirror.engine.last_entry, mirror.head = self._entry, self._head
         return self.answers
+
+    def _seal(self) -> Head:
+        head, tags = self._mirror.head, {row["number"]: row["tag"] for row in self.rows.participants}
+        rows = [(tables.decisions, row) for row in self.rows.decisions]
+        rows += [(tables.outcomes, row) for row in self.rows.outcomes]
+        for table, row in sorted(rows, key=lambda each: each[1]["entry"]):
+            head = head.sealing(table, row, tags.get(row["entry"]))
+        return head
 
     def _time(self, request: DecisionRequest | OutcomeRequest) -> int:
         try:
@@ -80,57 +93,68 @@ class Answers:
         """The participant's number in the engine, and their row at this time or NONE."""
         if (person := self._mirror.by_name.get(name)) is not None:
             return person, self._log.row_at(person, time)
-        if self._seed.tag(name) in self._mirror.erased_tags:
-            raise ErasedError("participant", "This participant was erased, and the id cannot be used again.")
+        for appearances in (self._mirror.appearances, self._newcomers):
+            check_newcomer(name, self._seed, appearances, self._mirror.erased_tags)
         return None, NONE
 
     def _decide(self, place: int, request: DecisionRequest) -> TrialDecision | None:
         """The answer to a repeated request. A new one is put by for `_complete`."""
         study, mirror, name, time = self._study, self._mirror, request.participant, self._time(request)
-        try:
-            features, column = study.features_of(request.context), study.columns.episode
-            episode = study.episode_of(request.context.get(column)) if column else None
-        except ContextError as error:
-            raise RequestError(f"context.{error.column}", f"Input {error.problem}") from None
         person, logged = self._look_up(name, time)
         if logged != NONE:
             return self._repeat(request, logged)
-        self._entry += 1
-        if person is None:
-            person, number = len(mirror.numbers) + len(self.rows.participants), self._entry
-            self.rows.participants.append({"number": number, "tag": self._seed.tag(name), "name": name})
+        context, column = request.context, study.columns.episode
+        try:
+            check_spelling(study, context)
+            features = study.features_of(context)
+            episode = study.episode_of(context.get(column)) if column else None
+            available = is_available(study, context) and request.available and not request.unavailable_reason
+            offset = (
+                utc_offset(study, request.time, context.get(TIME_ZONE)) if study.time.is_timestamp else None
+            )
+        except ContextError as error:
+            raise RequestError(f"context.{error.column}", f"Input {error.problem}") from None
+        if is_new := person is None:
+            person = len(mirror.numbers) + len(self.rows.participants)
             self._log.make_room(person + 1)
-        else:
-            number = mirror.numbers[person]
+        assert person is not None
+        entry, draw, index = self._entry + 1, self._seed.draw(name, time), len(self._new)
+        row = self._new_rows[index]
+        row["entry"], row["participant"], row["time"], row["logged_at"] = entry, person, time, self._now
+        row["available"], row["draw"], row["utc_offset"] = available, draw, offset or 0
+        if mirror.engine.misfits(self._new_rows[index : index + 1])[0]:
+            refusal = ConflictError if study.time.is_timestamp else RequestError
+            raise refusal("time", f"Input {what_is_wrong_with_time(study)}")
+        row["episode"], self._entry = mirror.episode_number(person, episode), entry
+        if is_new:
+            self.rows.participants.append({"number": entry, "tag": self._seed.tag(name), "name": name})
+            self._newcomers.add(appearance(name))
+        number = entry if is_new else mirror.numbers[person]
         # Nothing more is collected about someone who has left.
         withdrawn = number in mirror.standing.withdrawn
-        row = {
-            "entry": self._entry,
+        stored = {
+            "entry": entry,
             "participant": number,
             "time": time,
             "episode": episode,
-            "context": "{}" if withdrawn else _context_text(request.context),
+            "context": "{}" if withdrawn else _context_text(request.logged_context),
             "sent_available": int(request.available),
             "sent_reason": None if withdrawn else request.unavailable_reason,
-            "draw": self._seed.draw(name, time),
+            "utc_offset": None if withdrawn else offset,
+            "draw": draw,
             "policy": mirror.engine.number,
             "version": __version__,
             "logged_at": self._now,
         }
-        self._new.append(NewDecision(place, request, person, features, row))
+        self._new.append(NewDecision(place, features, stored))
         return None
 
     def _complete(self) -> Decisions:
-        rows = new_rows(len(self._new))
-        for index, (_, request, person, _, stored) in enumerate(self._new):
-            row = rows[index]
-            row["entry"], row["time"], row["draw"] = stored["entry"], stored["time"], stored["draw"]
-            row["participant"], row["available"], row["logged_at"] = person, request.available, self._now
-            row["episode"] = self._mirror.episode_number(person, stored["episode"])
+        rows = self._new_rows[: len(self._new)]
         decided = self._mirror.engine.decide(rows, np.array([new.features for new in self._new], np.float64))
         found = (self._new, rows, decided.features.tolist(), decided.probabilities.tolist())
         for new, row, features, probabilities in zip(*found, strict=True):
-            self.answers[new.place] = answer = self._worded(row, probabilities)
+            self.answers[new.place] = answer = self._worded(row, features, probabilities)
             new.row.update(
                 features=as_text(features),
                 state=answer.state,
@@ -147,7 +171,7 @@ class Answers:
         # If it has just been erased, the log has moved on, and these answers will be made again.
         context, available, reason = self._first_request(int(row["entry"])) or ("{}", None, None)
         same = {
-            "context": request.context == json.loads(context),
+            "context": request.logged_context == json.loads(context),
             "available": request.available == available,
             "unavailable_reason": request.unavailable_reason == reason,
         }
@@ -157,18 +181,26 @@ class Answers:
                 "This participant and time already have a decision, made for a different value. "
                 "Send the first request unchanged to get its answer.",
             )
-        return self._worded(row, self._log.probabilities[logged].tolist())
+        return self._worded(
+            row, self._log.features[logged].tolist(), self._log.probabilities[logged].tolist()
+        )
 
-    def _worded(self, row: np.void, probabilities: list[float]) -> TrialDecision:
+    def _worded(self, row: np.void, features: list[float], probabilities: list[float]) -> TrialDecision:
         reason, state = REASONS[row["reason"]], int(row["state"])
+        lacking = (
+            zip(self._study.state, features, strict=True)
+            if state == MISSING and reason != Reason.WITHDRAWN
+            else ()
+        )
         return TrialDecision(
             action=self._study.actions[row["action"]],
             probabilities=probabilities,
             available=bool(row["available"]),
-            fallback=reason in FALLBACKS,
+            fallback=reason in FALLBACKS and bool(row["available"]),
             reason=reason,
             state=None if state == MISSING else state,
             policy=int(row["policy"]),
+            missing=[each.column for each, value in lacking if each.column and math.isnan(value)],
         )
 
     def _record_outcome(self, request: OutcomeRequest) -> Receipt:
@@ -193,7 +225,8 @@ class Answers:
             return Receipt(recorded=True, corrected=False)
         if self._mirror.engine.is_second_outcome(np.array([logged]), np.array([reward], np.float64)):
             raise ConflictError("reward", SECOND_OUTCOME)
-        self._entry += 1
+        # SQLite would store -0.0 as 0.0, which has another seal.
+        self._entry, reward = self._entry + 1, None if reward is None else reward + 0.0
         self.rows.outcomes.append(
             {"entry": self._entry, "decision": int(row["entry"]), "reward": reward, "logged_at": self._now}
         )

@@ -1,9 +1,11 @@
 """Why a trial refuses a request. No message here ever quotes a participant's data."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from bhtpr.errors import BhtprError, InputError
+from bhtpr.errors import DAMAGE, BhtprError, InputError
 
 
 class RequestError(InputError):
@@ -15,6 +17,7 @@ class RequestError(InputError):
         super().__init__(f"{field}: {problem}")
         self.field = field
         self.problem = problem
+        self.participant: object = None  # as the request gave it, if it did
 
 
 class NotFoundError(RequestError):
@@ -24,7 +27,7 @@ class NotFoundError(RequestError):
 
 
 class ConflictError(RequestError):
-    """This participant and time already have a decision, made for a different request."""
+    """The log holds something that this request contradicts."""
 
     status = 409
 
@@ -41,6 +44,20 @@ class StorageError(BhtprError):
 
 class UpdateError(BhtprError):
     """The learner failed. The last good policy stays in force."""
+
+
+@contextmanager
+def reading_stored_values() -> Iterator[None]:
+    """Report a value that bhtpr could not have stored as damage."""
+    try:
+        yield
+    except BhtprError:
+        raise
+    except DAMAGE as error:
+        raise StorageError(
+            f"The trial's database holds a value that cannot be read ({where_it_failed(error)}). "
+            "`bhtpr trial replay` looks for it. Restore a backup."
+        ) from None
 
 
 def where_it_failed(error: BaseException) -> str:

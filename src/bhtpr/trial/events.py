@@ -8,48 +8,81 @@ from typing import Any
 
 from bhtpr import __version__
 from bhtpr.engine.engine import Learned
+from bhtpr.study.spec import Study
+from bhtpr.trial.chain import Head, digests_of
 from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import NotFoundError
-from bhtpr.trial.standing import Standing, events_after
+from bhtpr.trial.ids import appearance, check_newcomer
+from bhtpr.trial.standing import PAUSES, Standing, events_after
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.arrays import pack
 from bhtpr.trial.store.database import Database, Writing
-from bhtpr.trial.store.tables import Event
+from bhtpr.trial.store.statements import NewRows
+from bhtpr.trial.store.tables import Event, events, policies
 
 
 def policy_row(number: int, learned: Learned) -> dict[str, Any]:
     return {
         "number": number,
         "through": learned.through,
-        "learner": learned.policy.version,
-        "arrays": pack(learned.state.parameters),
         "version": __version__,
         "logged_at": clock.time(),
+        "arrays": pack(learned.state.parameters),
+        "learner": learned.policy.version,
     }
 
 
+def log_event(
+    query: sql.Query, kind: Event, subject: int | None = None, extra: Any = None, **details: Any
+) -> None:
+    """Under the write lock. `extra` is what else the entry's seal covers."""
+    head = Head.stored(query) if any(sql.last_entries(query)) else Head.first(query)
+    row = {"entry": head.entry + 1, "kind": kind.value, "subject": subject, "logged_at": clock.time()}
+    row |= {"removed": None, "note": None} | details
+    head.sealing(events, row, extra)
+    query(sql.ADD_EVENT, **row)
+
+
+def log_policy(query: sql.Query, row: dict[str, Any]) -> None:
+    query(sql.ADD_POLICY, **row)
+    log_event(query, Event.POLICY, row["number"], [row[column.name] for column in policies.columns])
+
+
 class EventWriter:
-    def __init__(self, database: Database, standing: Standing, seed: SecretSeed) -> None:
-        self._database, self._standing, self._seed = database, standing, seed
-        self._last_entry = 0
+    def __init__(self, database: Database, study: Study, seed: SecretSeed) -> None:
+        self._database, self._study, self._seed = database, study, seed
+        self._standing, self._seen = Standing(study), Head(0, "")
 
-    def set_paused(self, paused: bool) -> None:
+    def pause_or_resume(self, kind: Event) -> None:
         with self._writing() as writing:
-            if paused != self._standing.paused:
-                self._log(writing, Event.PAUSE if paused else Event.RESUME)
+            if PAUSES[kind] != self._standing.pause:
+                log_event(writing.run, kind)
 
-    def withdraw(self, participant: str) -> None:
+    def withdraw(self, name: str) -> bool:
+        """Whether the id was known. If not it is enrolled, so that no later decision can treat them."""
+        tag = self._seed.tag(name)
         with self._writing() as writing:
-            number, erased = self._enrolled(writing, participant)
-            if not erased and number not in self._standing.withdrawn:
-                self._log(writing, Event.WITHDRAWAL, number)
+            if found := writing.run(sql.PARTICIPANT, tag=tag).fetchone():
+                if found[1] is not None and found[0] not in self._standing.withdrawn:
+                    log_event(writing.run, Event.WITHDRAWAL, found[0])
+                return True
+            self._check_newcomer(writing, name)
+            number = max(sql.last_entries(writing.run)) + 1
+            writing.insert(NewRows([{"number": number, "tag": tag, "name": name}], [], []))
+            log_event(writing.run, Event.WITHDRAWAL, number, tag)
+            return False
 
-    def erase(self, participant: str) -> None:
+    def erase(self, name: str) -> None:
         with self._writing() as writing:
-            number, erased = self._enrolled(writing, participant)
-            if not erased:
-                (removed,) = writing.run(sql.COUNT_THEIR_ENTRIES, participant=number).fetchone()
-                self._log(writing, Event.ERASURE, number, removed=removed)
+            if not (found := writing.run(sql.PARTICIPANT, tag=self._seed.tag(name)).fetchone()):
+                self._check_newcomer(writing, name)
+                raise NotFoundError("participant", "Nobody with this id has had a decision. Check the id.")
+            if found[1] is not None:
+                digests = digests_of(writing.run, number := found[0])
+                note = json.dumps({"appearance": self._seed.tag(appearance(name)), "digests": digests})
+                log_event(
+                    writing.run, Event.ERASURE, number, self._seed.tag(name), removed=len(digests), note=note
+                )
                 for statement in sql.ERASE:
                     writing.run(statement, participant=number)
 
@@ -62,31 +95,24 @@ class EventWriter:
             if self._standing.basis_of_learning != basis.basis_of_learning:
                 return False
             if amendment:
-                self._log(writing, Event.AMENDMENT, len(basis.amendments) + 1, note=json.dumps(amendment))
+                log_event(writing.run, Event.AMENDMENT, len(basis.amendments) + 1, note=json.dumps(amendment))
             if row:
-                writing.run(sql.ADD_POLICY, **row)
-                self._log(writing, Event.POLICY, row["number"])
+                log_policy(writing.run, row)
         return True
 
     def log_failed_update(self, note: str) -> None:
         with self._writing() as writing:
-            self._log(writing, Event.FAILED_UPDATE, note=note)
+            log_event(writing.run, Event.FAILED_UPDATE, note=note)
 
     @contextmanager
     def _writing(self) -> Iterator[Writing]:
         with self._database.writing() as writing:
-            self._last_entry = max(sql.last_entries(writing.run))
-            self._standing = self._standing.after(events_after(writing.run, self._standing.last_event))
+            standing = self._standing if self._seen.is_in_log(writing.run) else Standing(self._study)
+            self._standing = standing = standing.after(events_after(writing.run, standing.last_event))
+            self._seen = Head.stored(writing.run, standing.last_event)
             yield writing
 
-    def _log(self, writing: Writing, kind: Event, subject: int | None = None, **details: Any) -> None:
-        self._last_entry += 1
-        row = {"entry": self._last_entry, "kind": kind.value, "subject": subject, "logged_at": clock.time()}
-        writing.run(sql.ADD_EVENT, **row | {"removed": None, "note": None} | details)
-
-    def _enrolled(self, writing: Writing, participant: str) -> tuple[int, bool]:
-        """The participant's number, and whether they have been erased."""
-        found = writing.run(sql.PARTICIPANT, tag=self._seed.tag(participant)).fetchone()
-        if found is None:
-            raise NotFoundError("participant", "Nobody with this id has had a decision. Check the id.")
-        return found[0], found[1] is None
+    def _check_newcomer(self, writing: Writing, name: str) -> None:
+        everyone = writing.run(sql.EVERYONE).fetchall()
+        erased = {tag for other, tag in everyone if other is None} | self._standing.erased_appearances
+        check_newcomer(name, self._seed, {appearance(other) for other, _ in everyone if other}, erased)

@@ -55,7 +55,11 @@ def _frames(study: Study, connection: Connection) -> Iterator[pl.DataFrame]:
     empty = _fixed_columns(study, [], amended_at)
     titles = ContextTitles(study, empty.columns)
     for rows in chain([[]], batches(connection, query)):
-        yield _fixed_columns(study, rows, amended_at).hstack(_context_columns(titles, rows))
+        try:
+            frame = _fixed_columns(study, rows, amended_at).hstack(_context_columns(titles, rows))
+        except pl.exceptions.PolarsError as error:
+            raise ValueError("a logged value does not fit its column") from error
+        yield frame
 
 
 def _fixed_columns(study: Study, rows: Sequence[Row], amended_at: list[int]) -> pl.DataFrame:

@@ -10,11 +10,12 @@ from bhtpr.engine.tables import FinishedStudy
 from bhtpr.study.spec import Study
 from bhtpr.trial.answering import Answers
 from bhtpr.trial.draws import SecretSeed
+from bhtpr.trial.errors import StorageError, reading_stored_values
 from bhtpr.trial.messages import DecisionRequest, OutcomeRequest
 from bhtpr.trial.mirror import Mirror, previous_studies
 from bhtpr.trial.standing import Standing
 from bhtpr.trial.store import statements as sql
-from bhtpr.trial.store.database import Database
+from bhtpr.trial.store.database import HEALTH_SECONDS, Database
 
 Requests = Sequence[DecisionRequest | OutcomeRequest]
 
@@ -32,7 +33,7 @@ class Ledger:
 
     def mirror(self, learned: tuple[int, Learned] | None = None) -> Mirror:
         """Brought up to date, which holds up no other process. The first call reads the whole log."""
-        with self.lock, self._database.querying() as query:
+        with self.lock, self._database.querying() as query, reading_stored_values():
             alone, self._alone = self._alone, False
             if self._mirror is None:
                 self.previous = previous_studies(self._study, query)
@@ -46,6 +47,13 @@ class Ledger:
         with self.lock:
             mirror = self.mirror()
             return mirror.engine, mirror.standing, mirror.engine.last_entry
+
+    def check_health(self) -> None:
+        if not self.lock.acquire(timeout=HEALTH_SECONDS):
+            raise StorageError(
+                f"Decisions have been waiting for {self._database.name} for {HEALTH_SECONDS} seconds."
+            )
+        self.lock.release()
 
     def answer(self, requests: Requests) -> list[Any]:
         """Each gets its answer, or the RequestError that refuses it. Different people share a commit."""
@@ -78,7 +86,8 @@ class Ledger:
         mirror = self._mirror if self._mirror and not overtaken else self.mirror()
         self._alone = False
         with self._database.writing() as writing:
-            overtaken |= mirror.catch_up(writing.run)
+            with reading_stored_values():
+                overtaken |= mirror.catch_up(writing.run)
             answers = Answers(mirror, self._seed, requests, self._first_request)
             writing.insert(answers.rows)
         self._alone = not overtaken

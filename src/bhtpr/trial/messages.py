@@ -12,6 +12,7 @@ from pydantic import (
     ValidationError,
     WithJsonSchema,
 )
+from pydantic_core import from_json
 
 from bhtpr.trial.errors import RequestError
 
@@ -50,10 +51,6 @@ def _context_value(value: Any) -> Any:
     return value
 
 
-def _without_nulls(context: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in context.items() if value is not None}
-
-
 Name = Annotated[str, StringConstraints(max_length=200, pattern=_NAME_PATTERN)]
 Participant = Annotated[
     Name, BeforeValidator(_as_name), Field(description="The participant's id.", examples=["p1"])
@@ -78,24 +75,26 @@ class Request(BaseModel):
         try:
             return cls(**fields)
         except ValidationError as error:
-            raise _first_problem(error) from None
+            raise _first_problem(error, fields) from None
 
     @classmethod
     def from_json(cls, body: bytes | bytearray) -> Self:
         try:
             return cls.model_validate_json(body)
         except ValidationError as error:
-            raise _first_problem(error) from None
+            is_json = error.errors()[0]["type"] != "json_invalid"
+            raise _first_problem(error, from_json(body) if is_json else None) from None
 
 
-def _first_problem(error: ValidationError) -> RequestError:
+def _first_problem(error: ValidationError, fields: Any) -> RequestError:
     problem = error.errors(include_input=False)[0]
     field = ".".join(str(part)[:100] for part in problem["loc"][:2]) or "body"
+    words = problem["msg"].removeprefix("Value error, ") + "."
     if problem["type"] == "string_pattern_mismatch":
-        return RequestError(
-            field, "Input should be text, with no control character and no space at its ends."
-        )
-    return RequestError(field, problem["msg"].removeprefix("Value error, ") + ".")
+        words = "Input should be text, with no control character and no space at its ends."
+    refusal = RequestError(field, words)
+    refusal.participant = fields.get("participant") if isinstance(fields, dict) else None
+    return refusal
 
 
 class ParticipantRequest(Request):
@@ -108,10 +107,15 @@ class DecisionRequest(ParticipantRequest):
         dict[Name, ContextValue],
         Field(max_length=MOST_CONTEXT_VALUES, description="Raw values by column. All are logged."),
         BeforeValidator(lambda context: {} if context is None else context),
-        AfterValidator(_without_nulls),
     ] = Field(default_factory=dict)
     available: Annotated[bool, BeforeValidator(_as_flag)] = True
-    unavailable_reason: Name | None = Field(None, description="The app's own words, such as `driving`.")
+    unavailable_reason: Name | None = Field(
+        None, description="The app's own words, such as `driving`. Any reason rules out treatment."
+    )
+
+    @property
+    def logged_context(self) -> dict[str, Any]:
+        return {name: value for name, value in self.context.items() if value is not None}
 
 
 class OutcomeRequest(ParticipantRequest):
@@ -135,6 +139,7 @@ class TrialDecision(BaseModel):
     )
     state: int | None
     policy: int = Field(description="The number of the policy in force.")
+    missing: list[str] = Field(description="The state's columns for which the context had no value.")
 
 
 class Receipt(BaseModel):

@@ -9,17 +9,18 @@ import numpy as np
 from bhtpr.engine.engine import REASONS, Engine, Learned, new_rows
 from bhtpr.engine.growing_log import Decisions
 from bhtpr.engine.tables import FinishedStudy
+from bhtpr.errors import DAMAGE
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
+from bhtpr.trial.chain import Head
 from bhtpr.trial.errors import StorageError
+from bhtpr.trial.ids import appearance
 from bhtpr.trial.standing import LoggedEvent, Standing, events_after
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.arrays import as_text, from_texts, unpack
 from bhtpr.trial.store.tables import Event
 from bhtpr.trial.stored_policies import StoredPolicy
 
-ENTRIES_AT_ONCE = 4000
-DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 _REASON_CODES = {reason: code for code, reason in enumerate(REASONS)}
 
 
@@ -39,12 +40,13 @@ class LoggedDecision(NamedTuple):
     action: int
     policy: int
     logged_at: float
+    utc_offset: int | None
     context: str | None  # only where `features` is null
 
 
 def previous_studies(study: Study, query: sql.Query) -> list[FinishedStudy]:
     rows = query(sql.PREVIOUS_STUDIES).fetchall()
-    return [FinishedStudy.from_rows(study, name, unpack(arrays)) for name, arrays in rows]
+    return [FinishedStudy.from_rows(study, name, unpack(arrays)) for _, name, arrays in rows]
 
 
 class Mirror:
@@ -60,7 +62,10 @@ class Mirror:
         self.by_name: dict[str, int] = {}
         self.by_number: dict[int, int] = {}
         self.numbers: list[int] = []
+        self.names: list[str] = []
+        self.appearances: set[str] = set()
         self.erased_tags: set[str] = set()
+        self.head = Head(0, "")
         self._episodes: dict[tuple[int, str], int] = {}
 
     def catch_up(self, query: sql.Query, learned: tuple[int, Learned] | None = None) -> bool:
@@ -70,12 +75,14 @@ class Mirror:
         events = (
             events_after(query, self.standing.last_event) if last_event > self.standing.last_event else []
         )
-        if last < since or any(event.kind == Event.ERASURE for event in events):
+        if any(event.kind == Event.ERASURE for event in events) or not self.head.is_in_log(query):
             self._clear()
             events, learned = events_after(query, 0), None
             self.erased_tags = {tag for (tag,) in query(sql.ERASED_TAGS).fetchall()}
-        for low in range(self.engine.last_entry, last, ENTRIES_AT_ONCE):
-            self._read(query, low, min(low + ENTRIES_AT_ONCE, last), lasts)
+        for low, high in sql.pages(query, self.engine.last_entry, last):
+            self._read(query, low, high, lasts)
+        if self.head.entry != last:
+            self.head = Head.stored(query, last)
         for event in events:
             self.follow(event)
         if (number := self.standing.policy) != self.engine.number:
@@ -85,10 +92,10 @@ class Mirror:
         return last != since
 
     def _read(self, query: sql.Query, low: int, high: int, lasts: Sequence[int]) -> None:
-        _, last_decision, last_outcome = lasts
+        last_event, last_decision, last_outcome = lasts
         decisions = query(sql.DECISIONS_BETWEEN, low=low, high=high).fetchall() if last_decision > low else []
         outcomes = query(sql.OUTCOMES_BETWEEN, low=low, high=high).fetchall() if last_outcome > low else []
-        if any(row[0] == row[1] for row in decisions):
+        if last_event > low or any(row[0] == row[1] for row in decisions):
             self.enrol(query(sql.PARTICIPANTS_BETWEEN, low=low, high=high).fetchall())
         try:
             self.engine.log.add_decisions(self.decoded(decisions))
@@ -106,6 +113,8 @@ class Mirror:
             if number not in self.by_number:
                 self.by_name[name] = self.by_number[number] = len(self.numbers)
                 self.numbers.append(number)
+                self.names.append(name)
+                self.appearances.add(appearance(name))
         self.engine.log.make_room(len(self.numbers))
 
     def episode_number(self, participant: int, name: str | None) -> int:
@@ -118,12 +127,19 @@ class Mirror:
     def decoded(self, logged: Sequence[Sequence[Any]]) -> Decisions:
         """Rows like `LoggedDecision`, of enrolled participants. The kernels check no index, so this does."""
         study, rows = self.first_study, new_rows(len(logged))
-        columns = dict(zip(LoggedDecision._fields, list(zip(*logged, strict=True)) or [()] * 14, strict=True))
+        columns = dict(
+            zip(
+                LoggedDecision._fields,
+                list(zip(*logged, strict=True)) or [()] * len(LoggedDecision._fields),
+                strict=True,
+            )
+        )
         for name in ("entry", "time", "available", "draw", "action", "policy", "logged_at"):
             rows[name] = columns[name]
         rows["participant"] = people = [self.by_number[number] for number in columns["participant"]]
         rows["episode"] = list(map(self.episode_number, people, columns["episode"]))
         rows["state"] = [MISSING if state is None else state for state in columns["state"]]
+        rows["utc_offset"] = [minutes or 0 for minutes in columns["utc_offset"]]
         rows["reason"] = [_REASON_CODES[reason] for reason in columns["reason"]]
         for name, low, size in (("action", 0, study.n_actions), ("state", MISSING, study.n_states)):
             if ((rows[name] < low) | (rows[name] >= size)).any():
@@ -148,8 +164,10 @@ class Mirror:
     def follow(self, event: LoggedEvent) -> None:
         """All that an event does, except to put a policy in force."""
         self.standing = self.standing.after([event])
-        self.engine.paused = self.standing.paused
+        self.engine.pause = self.standing.pause
         if event.kind == Event.AMENDMENT:
             self.engine.amend(self.standing.study)
+        elif event.kind == Event.ERASURE:
+            self.erased_tags |= self.standing.erased_appearances
         elif event.kind == Event.WITHDRAWAL and event.subject in self.by_number:
             self.engine.log.participants["withdrawn"][self.by_number[event.subject]] = True

@@ -9,10 +9,14 @@ import numpy as np
 
 from bhtpr.engine.engine import REASONS
 from bhtpr.engine.growing_log import Decisions
+from bhtpr.engine.windows import Steps
+from bhtpr.errors import DAMAGE
+from bhtpr.study.context import is_available
 from bhtpr.study.spec import Study
+from bhtpr.trial.chain import Head, first_break
 from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import StorageError
-from bhtpr.trial.mirror import DAMAGE, ENTRIES_AT_ONCE, LoggedDecision, Mirror, previous_studies
+from bhtpr.trial.mirror import LoggedDecision, Mirror, previous_studies
 from bhtpr.trial.standing import LoggedEvent, events_after
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.tables import Event
@@ -21,7 +25,7 @@ from bhtpr.trial.stored_policies import StoredPolicy
 # Another processor, or a sum taken in another order, rounds the last digits differently.
 DECISION_TOLERANCE, POLICY_TOLERANCE = 1e-9, 1e-7
 DECISION, OUTCOME, EVENT = range(3)
-SENT = len(LoggedDecision._fields)  # after these come the context and the availability that were sent
+SENT = len(LoggedDecision._fields)  # after these come the context, availability and reason that were sent
 
 
 @dataclass
@@ -34,6 +38,8 @@ class Replay:
     not_recomputable: list[int] = field(default_factory=list)
     earlier_learner: list[int] = field(default_factory=list)
     amendments: int = 0
+    head: str | None = None
+    entries_after_head: int | None = None  # after the one that was given
     difference: str | None = None
 
     @property
@@ -56,6 +62,12 @@ class Replay:
                 runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
                 spans = ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
                 lines.append(f"Policies {kind}, which can no longer be recomputed: {spans}.")
+        if self.ok and self.entries_after_head is not None:
+            lines.append(
+                f"The log agrees with the given head, and has {self.entries_after_head:,} entries after it."
+            )
+        if self.head:
+            lines.append(f"Head: {self.head}")
         return "\n".join(lines)
 
 
@@ -65,7 +77,6 @@ class Replayer:
         self._mirror = Mirror(study, previous_studies(study, query))
         self._events = events_after(query, 0)
         self._erasures = [event for event in self._events if event.kind == Event.ERASURE]
-        self._names: dict[int, str] = {}
         # Entries that wait to be checked together, as no decision among them depends on another of them.
         self._decisions: list[Sequence[Any]] = []
         self._outcomes: list[Sequence[Any]] = []
@@ -73,24 +84,23 @@ class Replayer:
         self._outcomes_matter = any(variable.recent == "outcome" for variable in study.state)
         self._result = Replay()
 
-    def run(self) -> Replay:
-        self._result.difference = next(self._differences(), None)
-        return self._result
+    def run(self, kept: Head | None, final: bool) -> Replay:
+        result, head = self._result, Head.stored(self._query)
+        broken = first_break(self._query, self._erasures, kept)
+        if kept and not broken:
+            result.entries_after_head = after = head.entry - kept.entry
+            broken = f"{after:,} entries were logged after the given head." if final and after else None
+        result.difference = " ".join(filter(None, [next(self._differences(), None), broken])) or None
+        result.head = str(head)
+        return result
 
     def _differences(self) -> Iterator[str]:
-        last = absent = 0
-        for entry, kind, row in self._entries():
-            for gap in range(last + 1, entry):
-                absent += 1
-                if not any(erasure.subject <= gap < erasure.entry for erasure in self._erasures):
-                    yield from self._check_waiting()
-                    yield f"Entry {gap} is missing from the log."
-            last = entry
+        for _, kind, row in self._entries():
             if kind == OUTCOME:
                 self._outcomes.append(row)
                 continue
             is_next = kind == EVENT or row[1] in self._busy or (self._outcomes_matter and self._outcomes)
-            if is_next or len(self._decisions) == ENTRIES_AT_ONCE:
+            if is_next or len(self._decisions) == sql.ENTRIES_AT_ONCE:
                 yield from self._check_waiting()
             if kind == EVENT:
                 yield from self._follow(row)
@@ -98,19 +108,18 @@ class Replayer:
                 self._decisions.append(row)
                 self._busy.add(row[1])
         yield from self._check_waiting()
-        if unexplained := absent - sum(erasure.removed for erasure in self._erasures):
-            yield f"The number of entries is off by {unexplained}, allowing for erasures."
+        for name, tag in self._query(sql.EVERYONE).fetchall():
+            if name is not None and tag != self._seed.tag(name):
+                yield f"The id {name!r} is not the one that was enrolled."
 
     def _entries(self) -> Iterator[tuple[int, int, Any]]:
         query, events = self._query, self._events[::-1]
-        for low in range(0, max(sql.last_entries(query)), ENTRIES_AT_ONCE):
-            between = {"low": low, "high": low + ENTRIES_AT_ONCE}
-            enrolled = query(sql.PARTICIPANTS_BETWEEN, **between).fetchall()
-            self._mirror.enrol(enrolled)
-            self._names.update((number, name) for number, name in enrolled)
+        for low, high in sql.pages(query, 0, max(sql.last_entries(query))):
+            between = {"low": low, "high": high}
+            self._mirror.enrol(query(sql.PARTICIPANTS_BETWEEN, **between).fetchall())
             found = [(row[0], DECISION, row) for row in query(sql.REQUESTS_BETWEEN, **between).fetchall()]
             found += [(row[0], OUTCOME, row) for row in query(sql.OUTCOMES_BETWEEN, **between).fetchall()]
-            while events and events[-1].entry <= between["high"]:
+            while events and events[-1].entry <= high:
                 found.append((events[-1].entry, EVENT, events.pop()))
             yield from sorted(found, key=lambda each: each[0])
 
@@ -119,8 +128,8 @@ class Replayer:
             yield from self._check_policy(event.subject)
         try:
             self._mirror.follow(event)
-        except DAMAGE:
-            yield f"The {event.kind} at entry {event.entry} is damaged."
+        except (*DAMAGE, StorageError):
+            yield f"The event at entry {event.entry} is damaged."
         self._result.amendments = len(self._mirror.standing.amendments)
 
     def _check_policy(self, number: int) -> Iterator[str]:
@@ -183,14 +192,22 @@ class Replayer:
         self._result.decisions += len(rows)
 
     def _decide_again(self, rows: Sequence[Sequence[Any]], logged: Decisions) -> Decisions:
-        study, asked = self._mirror.first_study, logged.rows.copy()
+        engine, study, asked = self._mirror.engine, self._mirror.first_study, logged.rows.copy()
+        contexts, names = [json.loads(row[SENT]) for row in rows], self._mirror.names
         asked["available"] = [row[SENT + 1] for row in rows]
-        asked["draw"] = [self._seed.draw(self._names[row[1]], row[2]) for row in rows]
-        features = np.array([study.features_of(json.loads(row[SENT])) for row in rows], np.float64)
-        return self._mirror.engine.decide(asked, features)
+        asked["draw"] = [
+            self._seed.draw(names[who], time) for who, time in asked[["participant", "time"]].tolist()
+        ]
+        if LoggedDecision(*rows[0][:SENT]).features is None:
+            # Format 1 read availability from its own field alone, and took every index for a decision point.
+            engine.steps = Steps(min(engine.steps.size, 1.0), np.inf)
+        else:
+            said = zip(rows, contexts, strict=True)
+            asked["available"] &= [not row[SENT + 2] and is_available(study, each) for row, each in said]
+        return engine.decide(asked, np.array(list(map(study.features_of, contexts)), np.float64))
 
     def _about(self, row: Sequence[Any], problem: str) -> str:
-        who = self._names.get(row[1])
+        who = self._mirror.names[self._mirror.by_number[row[1]]] if row[1] in self._mirror.by_number else None
         return f"The decision for participant {who!r} at time {row[2]} (entry {row[0]}) differs: {problem}."
 
 

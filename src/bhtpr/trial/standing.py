@@ -4,10 +4,19 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from bhtpr.errors import DAMAGE
+from bhtpr.kernels.cohort.deciding import FALLING_BACK, RUNNING, TREATING_NOBODY
 from bhtpr.study.amendments import with_policy
 from bhtpr.study.spec import Study
+from bhtpr.trial.errors import StorageError
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.tables import Event
+
+PAUSES: dict[str, int] = {
+    Event.RESUME: RUNNING,
+    Event.PAUSE: FALLING_BACK,
+    Event.PAUSE_TREATMENT: TREATING_NOBODY,
+}
 
 
 class LoggedEvent(NamedTuple):
@@ -25,7 +34,7 @@ class Standing(NamedTuple):
     policy: int = -1
     policy_made: float = 0.0
     failure: str | None = None  # of the latest update
-    paused: bool = False
+    pause: int = RUNNING
     withdrawn: frozenset[int] = frozenset()
     erasures: tuple[LoggedEvent, ...] = ()
     amendments: tuple[LoggedEvent, ...] = ()
@@ -33,13 +42,18 @@ class Standing(NamedTuple):
     def after(self, events: Iterable[LoggedEvent]) -> "Standing":
         standing = self
         for event in events:
-            standing = standing._replace(last_event=event.entry, **standing._changes(event))
+            try:
+                standing = standing._replace(last_event=event.entry, **standing._changes(event))
+            except DAMAGE:
+                raise StorageError(
+                    f"The event at entry {event.entry} is damaged. Restore a backup."
+                ) from None
         return standing
 
     def _changes(self, event: LoggedEvent) -> dict[str, Any]:
         match event.kind:
             case Event.POLICY:
-                return {"policy": event.subject, "policy_made": event.logged_at, "failure": None}
+                return {"policy": int(event.subject), "policy_made": float(event.logged_at), "failure": None}
             case Event.FAILED_UPDATE:
                 return {"failure": event.note}
             case Event.WITHDRAWAL:
@@ -49,7 +63,12 @@ class Standing(NamedTuple):
             case Event.AMENDMENT:
                 study = with_policy(self.study, json.loads(event.note)["changes"])
                 return {"study": study, "amendments": (*self.amendments, event)}
-        return {"paused": event.kind == Event.PAUSE}
+        return {"pause": PAUSES[event.kind]}
+
+    @property
+    def erased_appearances(self) -> set[str]:
+        """The tags of what erased ids looked like."""
+        return {json.loads(each.note)["appearance"] for each in self.erasures if each.note}
 
     @property
     def basis_of_learning(self) -> tuple[int, int, int]:

@@ -1,28 +1,30 @@
 """A running trial, from Python."""
 
+import os
 import secrets
 import threading
 import time as clock
 import weakref
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import insert, select
+from sqlalchemy import insert
 
 from bhtpr import __version__
 from bhtpr.engine.engine import Engine, check_runnable
 from bhtpr.engine.tables import read_previous
-from bhtpr.errors import InputError
+from bhtpr.errors import DAMAGE, InputError
 from bhtpr.files.archive import replacing
 from bhtpr.report.monitoring_words import states_to_show
 from bhtpr.study.amendments import changes_in_file
 from bhtpr.study.spec import Study
+from bhtpr.trial.chain import Head
 from bhtpr.trial.draws import SecretSeed
-from bhtpr.trial.errors import StorageError
-from bhtpr.trial.events import EventWriter, policy_row
+from bhtpr.trial.errors import RequestError, StorageError, reading_stored_values
+from bhtpr.trial.events import EventWriter, log_policy, policy_row
 from bhtpr.trial.export import export
 from bhtpr.trial.learning import Updater, log
 from bhtpr.trial.ledger import Ledger, Requests
@@ -34,13 +36,17 @@ from bhtpr.trial.messages import (
     Receipt,
     TrialDecision,
 )
+from bhtpr.trial.refusals import count_refusal, recent_refusals
 from bhtpr.trial.replay import Replay, Replayer
 from bhtpr.trial.standing import Standing, events_after
-from bhtpr.trial.status import activity_over_time, status_of, trust_over_time
+from bhtpr.trial.status import activity_over_time, participants_of, status_of, trust_over_time
+from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store import tables
 from bhtpr.trial.store.arrays import pack
 from bhtpr.trial.store.database import Database
 from bhtpr.trial.store.locating import locate
+from bhtpr.trial.store.tables import Event
+from bhtpr.trial.watching import Watch
 
 
 class Trial:
@@ -48,23 +54,36 @@ class Trial:
 
     From its first decision it updates its policy in the background, on the protocol's schedule. With
     `keep_schedule=False` it updates only when asked to.
+    With `read_only=True` a SQLite file stays as it is, even if it has an older format.
     """
 
-    def __init__(self, db: str | Path, *, keep_schedule: bool = True) -> None:
+    def __init__(self, db: str | Path, *, keep_schedule: bool = True, read_only: bool = False) -> None:
         self._database = database = locate(db)
         self._stop, self._threads = threading.Event(), list[threading.Thread]()
         self._close = weakref.finalize(self, _shut_down, database, self._stop, self._threads)
-        database.check_format()
-        with database.reading() as connection:
-            frozen = connection.execute(select(tables.trial)).one()
-        self._first_study, self._seed = Study.from_json(frozen.study), SecretSeed(frozen.seed)
-        standing = self._standing()
-        self.study = standing.study
-        self._ledger = Ledger(database, self._first_study, self._seed)
-        self._events = EventWriter(database, standing, self._seed)
-        self._updater = Updater(self._ledger, self._events)
+        with reading_stored_values():
+            database.check_format(read_only)
+        with database.querying() as query:
+            frozen = query(sql.TRIAL).one()
+        try:
+            self._first_study, self._seed = Study.from_json(frozen.study), SecretSeed(frozen.seed)
+        except DAMAGE as error:
+            cause = f" ({error})" if isinstance(error, InputError) else ""
+            raise StorageError(
+                f"The study in {database.name} cannot be read{cause}. Restore a backup."
+            ) from None
         self._schedule_wanted = keep_schedule
+        self.study = self._standing().study
+        self._set_up()
+        _open_trials.add(self)
+
+    def _set_up(self) -> None:
+        """Also after a fork, which leaves no thread running and may leave any lock held."""
+        self._ledger = Ledger(self._database, self._first_study, self._seed)
+        self._events = EventWriter(self._database, self._first_study, self._seed)
+        self._updater = Updater(self._ledger, self._events)
         self._unstarted = threading.Lock()
+        self._threads.clear()
 
     @classmethod
     def create(
@@ -77,20 +96,14 @@ class Trial:
         for each in studies:
             for note in each.notes:
                 log.warning("The previous study %s: %s", each.name, note)
-        first, now = Engine(study, [each.log for each in studies]).learn(0), clock.time()
+        first = policy_row(0, Engine(study, [each.log for each in studies]).learn(0))
         frozen = {"study": study.to_json(), "seed": secrets.token_hex(32), "version": __version__}
-        rows = [
-            (tables.trial, frozen | {"logged_at": now}),
-            (tables.policies, policy_row(0, first)),
-            (tables.events, {"entry": 1, "kind": tables.Event.POLICY.value, "subject": 0, "logged_at": now}),
-        ]
-        for number, each in enumerate(studies, 1):
-            rows.append(
-                (tables.previous_studies, {"number": number, "name": each.name, "arrays": pack(each.rows)})
-            )
         with closing(database), database.creating() as connection:
-            for table, row in rows:
-                connection.execute(insert(table), row)
+            connection.execute(insert(tables.trial), frozen | {"logged_at": clock.time()})
+            for number, each in enumerate(studies, 1):
+                row = {"number": number, "name": each.name, "arrays": pack(each.rows)}
+                connection.execute(insert(tables.previous_studies), row)
+            log_policy(lambda statement, **values: connection.execute(statement, values), first)
         return cls(db, keep_schedule=keep_schedule)
 
     def decide(
@@ -104,19 +117,13 @@ class Trial:
         """Log a decision, then return it. Asking again gives the same answer, or a ConflictError."""
         if isinstance(context, Mapping):
             # NaN is how a data frame says that a value is missing.
-            context = {k: v for k, v in context.items() if not isinstance(v, Real) or v == v}
-        request = DecisionRequest.of(
-            participant=participant,
-            time=time,
-            context=context,
-            available=available,
-            unavailable_reason=unavailable_reason,
-        )
-        return self._answer_one(request)
+            context = {k: None if isinstance(v, Real) and v != v else v for k, v in context.items()}
+        fields = {"context": context, "available": available, "unavailable_reason": unavailable_reason}
+        return self._answer_one(DecisionRequest, participant=participant, time=time, **fields)
 
     def record_outcome(self, participant: str | int, time: Any, reward: float) -> Receipt:
         """Log the outcome of a decision, however late. A different value corrects the one before."""
-        return self._answer_one(OutcomeRequest.of(participant=participant, time=time, reward=reward))
+        return self._answer_one(OutcomeRequest, participant=participant, time=time, reward=reward)
 
     def answer(self, requests: Requests) -> list[Any]:
         """Log many requests in few commits. Each gets its answer, or the error that refuses it."""
@@ -127,11 +134,19 @@ class Trial:
         """The same, or None with nothing logged if it would have to wait for another writer."""
         return self._ledger.try_answer(requests)
 
-    def _answer_one(self, request: DecisionRequest | OutcomeRequest) -> Any:
-        (answer,) = self.answer([request])
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+    def _answer_one(self, kind: type[DecisionRequest | OutcomeRequest], **fields: Any) -> Any:
+        try:
+            (answer,) = self.answer([kind.of(**fields)])
+            if isinstance(answer, Exception):
+                raise answer
+            return answer
+        except RequestError as error:
+            self.count_refusal(error)
+            raise
+
+    def count_refusal(self, error: RequestError) -> None:
+        """For monitoring."""
+        count_refusal(self._database, self.study, self._seed, error)
 
     def start(self) -> None:
         """Read the log, load the kernels and begin the schedule, as the first decision otherwise does."""
@@ -159,63 +174,95 @@ class Trial:
         number, self.study = self._updater.amend(changes, AmendmentRequest.of(reason=reason).reason)
         return number
 
-    def pause(self) -> None:
-        """Answer with the protocol's fallback probability from now on."""
-        self._events.set_paused(True)
+    def pause(self, *, fallback: bool = False) -> None:
+        """Treat nobody until `resume`. With `fallback`, go on treating at the fallback probability."""
+        self._events.pause_or_resume(Event.PAUSE if fallback else Event.PAUSE_TREATMENT)
 
     def resume(self) -> None:
-        self._events.set_paused(False)
+        self._events.pause_or_resume(Event.RESUME)
 
-    def withdraw(self, participant: str | int) -> None:
-        """Never treat this participant again, nor log their context. Their data so far stay."""
-        self._events.withdraw(ParticipantRequest.of(participant=participant).participant)
+    def withdraw(self, participant: str | int) -> bool:
+        """Never treat this participant again, nor log their context. Their data so far stay.
 
-    def erase(self, participant: str | int) -> None:
-        """Remove this participant's id, decisions and outcomes for good, and close the id."""
+        An id with no decision yet is withdrawn too. That may be a typing slip, so it returns False.
+        """
+        return self._events.withdraw(ParticipantRequest.of(participant=participant).participant)
+
+    def erase(self, participant: str | int) -> list[str]:
+        """Remove their id, decisions and outcomes for good. Returns where copies may remain."""
         self._events.erase(ParticipantRequest.of(participant=participant).participant)
         try:
-            self._database.compact()
+            return ["earlier backups and exports", *self._database.compact()]
         except StorageError as error:
             raise StorageError(
-                f"{error}. The participant is erased, but traces may remain on disk. Erase them again."
+                f"{error}. The participant is out of the trial, but their data remain on disk. "
+                "Put that right, and erase them again."
             ) from None
 
     def status(self) -> dict[str, Any]:
-        """Counts, alerts and each state's trust and probabilities, as plain values."""
-        engine, standing, _ = self._ledger.snapshot()
-        return status_of(engine, standing, self._ledger.previous, self._database.free_bytes())
+        """Counts, alerts, the log's head, and each state's trust and probabilities, as plain values."""
+        with self._watching() as watch:
+            return status_of(watch, self._ledger.previous, self._database.free_bytes())
+
+    def participants(self) -> list[dict[str, Any]]:
+        """Each participant's id, counts and problems: who is behind the alerts."""
+        with self._watching() as watch:
+            return participants_of(watch)
 
     def check_health(self) -> None:
-        """Raise StorageError if the database cannot be read, or cannot take writes."""
+        """Raise StorageError if the database cannot be read, or decisions are failing or held up."""
         self._database.check_health()
+        self._ledger.check_health()
 
     def report(self, path: str | Path | None = None) -> str:
         """The monitoring page's HTML, also written to `path` if one is given."""
         from bhtpr.report import monitoring
 
-        status, activity = self.status(), activity_over_time(self._ledger.snapshot()[0])
-        states = [state["state"] for state in states_to_show(status)]
-        with self._database.querying() as query:
+        with self._watching() as watch, self._database.querying() as query:
+            status = status_of(watch, self._ledger.previous, self._database.free_bytes())
+            states = [state["state"] for state in states_to_show(status)]
             trust = trust_over_time(self.study, query, status["policy"], states)
-        page = monitoring.render(status, self.study.action_names, activity, *trust)
+            page = monitoring.render(status, self.study.action_names, activity_over_time(watch.rows), *trust)
         if path is not None:
             with replacing(self._output(path)) as draft:
                 draft.write_text(page, encoding="utf-8")
         return page
 
-    def replay(self) -> Replay:
-        """Recompute every policy and decision from the log, up to the first that differs."""
-        with self._database.querying() as query:
-            return Replayer(self._first_study, self._seed, query).run()
+    def replay(self, head: str | None = None, *, final: bool = False) -> Replay:
+        """Check the hash chain, and recompute every policy and decision, up to the first that differs.
+
+        The log must also contain `head`, one that was kept elsewhere, and with `final` end there.
+        """
+        if final and head is None:
+            raise InputError("final needs the head at which the log should end.")
+        kept = None if head is None else Head.parse(head)
+        with self._database.querying() as query, reading_stored_values():
+            result = Replayer(self._first_study, self._seed, query).run(kept, final)
+        # A temporary copy was sealed just now, so its head is of no use later.
+        result.head = None if self._database.is_copy else result.head
+        return result
 
     def export(self, path: str | Path) -> None:
         """Write one row for each decision, as CSV, TSV or Parquet, readable only by the file's owner."""
-        with self._database.reading() as connection:
+        with self._database.reading() as connection, reading_stored_values():
             export(self.study, connection, self._output(path))
 
-    def back_up(self, path: str | Path) -> None:
-        """Copy a SQLite trial, even while it is being served."""
+    def back_up(self, path: str | Path) -> str | None:
+        """Copy a SQLite trial, even while it is being served. Returns the copy's head, if it has one."""
         self._database.back_up(Path(path))
+        if self._database.is_copy:
+            return None
+        with closing(locate(Path(path).absolute())) as copy, copy.querying() as query:
+            return str(Head.stored(query))
+
+    @contextmanager
+    def _watching(self) -> Iterator[Watch]:
+        with self._database.querying() as query:
+            refusals = recent_refusals(query)
+        with reading_stored_values():
+            with self._ledger.lock:
+                watch = Watch(self._ledger.mirror(), refusals)
+            yield watch
 
     def _standing(self) -> Standing:
         with self._database.querying() as query:
@@ -244,3 +291,13 @@ def _shut_down(database: Database, stop: threading.Event, threads: list[threadin
         for thread in threads:
             thread.join()
         database.close()
+
+
+def _set_up_after_fork() -> None:
+    for trial in _open_trials:
+        trial._set_up()
+
+
+_open_trials: weakref.WeakSet[Trial] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_set_up_after_fork)

@@ -11,31 +11,72 @@ from bhtpr.kernels.sampling import choose
 # Why a decision did not follow the policy. The first that applies is given.
 FOLLOWED, WITHDRAWN, UNAVAILABLE, DOSE_CAP, PAUSED, MISSING_CONTEXT, RUN_IN = range(7)
 FLOORS, CEILINGS, FALLBACK = range(3)
+RUNNING, FALLING_BACK, TREATING_NOBODY = range(3)
+# What a window is measured in: decision points, microseconds, or the participant's calendar days.
+POINTS, CLOCK, DAYS = range(3)
 WHOLE_TRIAL = 2**62
+MINUTE, DAY = 60 * 10**6, 86400 * 10**6
+
+
+@inlined
+def _local_day(row: np.void) -> int:
+    return (row["time"] + MINUTE * row["utc_offset"]) // DAY
 
 
 @allocating_kernel
-def _breaks_cap(
-    rows: np.ndarray, before: int, after: int, time: int, doses: int, within: int, by_index: bool
+def is_full(
+    new: np.void,
+    rows: np.ndarray,
+    participants: np.ndarray,
+    windows: np.ndarray,
+    least_action: np.int64,
+    step: float,
+    longest_jump: float,
 ) -> bool:
-    """Whether some `within` decision points around this one already hold `doses` doses."""
-    # distance[side, k] is how far away the kth dose on that side is.
-    distance = np.full((2, doses + 1), within)
-    for side in range(2):
-        row, steps, found = after if side else before, 0, 0
-        distance[side, 0] = 0
-        while row != NONE and found < doses:
-            steps = abs(rows[row].time - time) if by_index else steps + 1
-            if steps >= within:
-                break
-            if rows[row].action > 0:
-                found += 1
-                distance[side, found] = steps
-            row = rows[row].after if side else rows[row].before
-    for earlier in range(doses + 1):  # noqa: SIM110 (Numba has no generators here)
-        if distance[0, earlier] + distance[1, doses - earlier] < within:
+    """Whether some window around a new row already holds its most rows with at least `least_action`.
+
+    `windows` has rows of (most, within, unit). engine/windows.py explains the last two arguments.
+    """
+    person = participants[new["participant"]]
+    for window in range(len(windows)):
+        most, within, unit = windows[window, 0], windows[window, 1], windows[window, 2]
+        if (person.doses if least_action else person.decisions) < most:
+            continue
+        if within == WHOLE_TRIAL:
             return True
+        before, after = neighbours(rows, participants, new["participant"], new["time"])
+        # distance[side, k] is how far away the kth such row on that side is.
+        distance = np.full((2, most + 1), within)
+        for side in range(2):
+            row, time, far, found = after if side else before, new["time"], 0, 0
+            distance[side, 0] = 0
+            while row != NONE and found < most:
+                gap, time = abs(rows[row].time - time), rows[row].time
+                if unit == DAYS:
+                    far = max((_local_day(rows[row]) - _local_day(new)) * (2 * side - 1), 0)
+                elif unit == CLOCK:
+                    far += gap
+                else:
+                    far += math.ceil(gap / step) if step and gap <= step * longest_jump else 1
+                if far >= within:
+                    break
+                if rows[row].action >= least_action:
+                    found += 1
+                    distance[side, found] = far
+                row = rows[row].after if side else rows[row].before
+        for earlier in range(most + 1):
+            if distance[0, earlier] + distance[1, most - earlier] < within:
+                return True
     return False
+
+
+@allocating_kernel
+def crowded(new: np.ndarray, rows: np.ndarray, participants: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """Which new rows would make too many decision points in some window."""
+    found = np.empty(len(new), np.bool_)
+    for index in range(len(new)):
+        found[index] = is_full(new[index], rows, participants, windows, np.int64(0), 0.0, 0.0)
+    return found
 
 
 @inlined
@@ -72,26 +113,19 @@ def decide(
     participants: np.ndarray,
     limits: np.ndarray,
     caps: np.ndarray,
-    by_index: bool,
+    step: float,
+    longest_jump: float,
     run_in: int,
-    paused: bool,
+    pause: int,
 ) -> np.ndarray:
     """Fill in the reason, availability and action of rows that are not yet logged; return the probabilities.
 
-    `caps` has rows of (doses, within). No participant may have two of the new rows.
+    No participant may have two of the new rows.
     """
     probabilities = bounded(preferences, limits)
     for index in range(len(new)):
         row = new[index]
         person = participants[row.participant]
-        capped = False
-        for cap in range(len(caps)):
-            doses, within = caps[cap, 0], caps[cap, 1]
-            if row.available and not capped and person.doses >= doses:
-                before, after = neighbours(rows, participants, row.participant, row.time)
-                capped = within == WHOLE_TRIAL or _breaks_cap(
-                    rows, before, after, row.time, doses, within, by_index
-                )
         if person.withdrawn:
             # Nothing more is kept about someone who has left.
             row.reason, row.state = WITHDRAWN, NONE
@@ -99,15 +133,15 @@ def decide(
                 features[index, column] = math.nan
         elif not row.available:
             row.reason = UNAVAILABLE
-        elif capped:
+        elif len(caps) and is_full(row, rows, participants, caps, np.int64(1), step, longest_jump):
             row.reason = DOSE_CAP
-        elif paused:
+        elif pause != RUNNING:
             row.reason = PAUSED
         elif row.state == NONE:
             row.reason = MISSING_CONTEXT
         else:
             row.reason = RUN_IN if person.decisions < run_in else FOLLOWED
-        row.available = row.reason == FOLLOWED or row.reason >= PAUSED
+        row.available = (row.reason == FOLLOWED or row.reason >= PAUSED) and pause != TREATING_NOBODY
         if row.reason != FOLLOWED:
             for action in range(limits.shape[1]):
                 probabilities[index, action] = limits[FALLBACK, action] if row.available else action == 0

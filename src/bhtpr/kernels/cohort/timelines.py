@@ -33,11 +33,13 @@ ROW = np.dtype(
         ("before", np.int32),
         ("after", np.int32),
         ("last_outcome", np.int32),
+        ("utc_offset", np.int16),  # of the participant's clock, in minutes
         ("action", np.int8),
         ("available", np.bool_),
         ("reason", np.int8),
         ("on_schedule", np.bool_),
-    ]
+    ],
+    align=True,
 )
 OUTCOME = np.dtype([("entry", np.int64), ("value", np.float64), ("row", np.int32), ("replaces", np.int32)])
 # `cursor` is the row that was last looked at, as the next search usually ends beside it.
@@ -136,7 +138,9 @@ def link_rows(
         row.outcome, row.last_outcome = np.nan, NONE
         row.dose = row.action > 0
         row.centred_dose = row.dose - (1.0 - probabilities[index, 0])
-        past = _discounted(rows["before"], rows["episode"], rows["centred_dose"], row.before, row.episode, TRACE_DECAY)
+        past = _discounted(
+            rows["before"], rows["episode"], rows["centred_dose"], row.before, row.episode, TRACE_DECAY
+        )
         row.trace = (1.0 - TRACE_DECAY) * past[0]
         earliest = index
         for _ in range(per_day):

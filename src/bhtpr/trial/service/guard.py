@@ -5,9 +5,10 @@ import logging
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from bhtpr.report.page import render_page
 from bhtpr.trial.errors import RequestError, StorageError, UpdateError, where_it_failed
 from bhtpr.trial.service.keys import Keys
 
@@ -28,20 +29,22 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
         try:
-            path = scope["path"].removeprefix(scope.get("root_path", ""))
             self.keys.admit(scope["method"], path, dict(scope["headers"]).get(b"authorization", b""))
             await self.app(scope, receive, send)
         except ClientDisconnect:
             pass
         except Exception as error:
-            await _reply_to(error)(scope, receive, send)
+            await _reply_to(error, path)(scope, receive, send)
 
 
-def _reply_to(error: Exception) -> Response:
+def _reply_to(error: Exception, path: str) -> Response:
     if isinstance(error, RequestError):
         return JSONResponse({"detail": str(error), "field": error.field}, error.status)
     if isinstance(error, HTTPException):
+        if error.status_code == 401 and path in ("/", "/report"):
+            return HTMLResponse(render_page("wrong_password.html"), 401, error.headers)
         return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
     if isinstance(error, UpdateError):
         return JSONResponse({"detail": str(error)}, 503)

@@ -11,7 +11,10 @@ from starlette.exceptions import HTTPException
 from bhtpr.errors import InputError
 
 API_KEY, MONITOR_KEY = "BHTPR_API_KEY", "BHTPR_MONITOR_KEY"
-OPEN_PATHS = frozenset({"/health", "/docs", "/openapi.json"})
+DOCS_FILES = ("swagger-ui-bundle.js", "swagger-ui.css")
+OPEN_PATHS = frozenset({"/health", "/docs", "/openapi.json", *(f"/docs/{name}" for name in DOCS_FILES)})
+# The monitoring key opens these alone, as they name no participant.
+MONITORING_PATHS = frozenset({"/", "/report", "/v1/status"})
 HOW_TO_MAKE_ONE = 'python -c "import secrets; print(secrets.token_urlsafe())"'
 
 
@@ -37,7 +40,7 @@ class Keys:
 
     def admit(self, method: str, path: str, authorization: bytes) -> None:
         """Raise 401 or 403 unless this Authorization header allows the request."""
-        reading = method in ("GET", "HEAD")
+        reading = method in ("GET", "HEAD") and path in MONITORING_PATHS
         if path in OPEN_PATHS:
             return
         key = _key_in(authorization, reading)
@@ -46,7 +49,7 @@ class Keys:
         if self.monitor and hmac.compare_digest(key, self.monitor.encode()):
             if reading:
                 return
-            raise HTTPException(403, "The monitoring key is read-only.")
+            raise HTTPException(403, "The monitoring key only reads pages that name no participant.")
         challenge = 'Basic realm="Any user name, and the monitoring key as password"' if reading else "Bearer"
         raise HTTPException(401, "Send a key, as Authorization: Bearer KEY.", {"WWW-Authenticate": challenge})
 

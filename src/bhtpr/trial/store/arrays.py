@@ -2,12 +2,11 @@
 
 import io
 import json
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from bhtpr.files.archive import read_arrays
 from bhtpr.trial.errors import StorageError
 
 
@@ -19,8 +18,8 @@ def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 def unpack(stored: bytes) -> dict[str, np.ndarray]:
     try:
-        return dict(np.load(io.BytesIO(stored), allow_pickle=False))
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError):
+        return read_arrays(io.BytesIO(stored))
+    except (ValueError, TypeError):
         raise StorageError("A stored policy or previous study is damaged. Restore a backup.") from None
 
 

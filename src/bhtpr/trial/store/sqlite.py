@@ -4,44 +4,51 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sqlalchemy import (
-    Connection,
-    QueuePool,
-    create_engine,
-)
+from sqlalchemy import Connection, QueuePool, create_engine
 
 from bhtpr.errors import InputError
+from bhtpr.files.archive import replacing
+from bhtpr.files.signals import unwinding_on_signals
 from bhtpr.trial.errors import StorageError
 from bhtpr.trial.store.database import LOCK_WAIT_SECONDS, Database, Writing
 from bhtpr.trial.store.statements import NewRows, last_entries
 
+ROWS_BETWEEN_CHECKPOINTS = 300
+
 
 class SQLite(Database):
-    begin_writing = "BEGIN IMMEDIATE"
+    begin_writing = ("BEGIN IMMEDIATE",)
     begin_reading = "BEGIN"
-    writer_settings = "PRAGMA journal_size_limit = 16777216"
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
-        self._address = f"{self.path.as_uri()}?mode=rw"
+        self._address = self._own_address = f"{self.path.as_uri()}?mode=rw"
         self._copy: TemporaryDirectory | None = None
         engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1, paramstyle="named"
         )
         super().__init__(str(path), engine)
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, *, original: bool = False) -> sqlite3.Connection:
+        address = self._own_address if original else self._address
         connection = sqlite3.connect(
-            self._address, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            address, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         connection.executescript(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON"
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
+            "PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 16777216"
         )
         return connection
+
+    def _new_writer(self) -> Writing:
+        writing = super()._new_writer()
+        # Only now, so that reading a backup leaves it as it is.
+        writing.cursor.execute("PRAGMA journal_mode = WAL").fetchall()
+        return writing
 
     def _begin(self, writing: Writing) -> Writing:
         writing.cursor.execute(f"PRAGMA busy_timeout = {1000 * LOCK_WAIT_SECONDS}")
@@ -51,54 +58,82 @@ class SQLite(Database):
         return writing
 
     def _append(self, writing: Writing, last_seen: int, rows: NewRows) -> bool:
-        writing.cursor.execute(self.begin_writing)
+        writing.cursor.execute("BEGIN IMMEDIATE")
         if done := max(last_entries(writing.run)) == last_seen:
             writing.insert(rows)
-        writing.cursor.execute("COMMIT")
+        self._commit(writing)
         return done
+
+    def _commit(self, writing: Writing) -> None:
+        """Also checkpoints, holding the write lock meanwhile.
+
+        Before 3.51.3, a commit that resets the write-ahead log while another connection starts a checkpoint
+        can lose data (https://sqlite.org/wal.html#walresetbug). SQLite's own checkpoints hold no such lock.
+        """
+        super()._commit(writing)
+        if writing.rows_written >= ROWS_BETWEEN_CHECKPOINTS:
+            # The commit stands whatever happens here, and the next one tries again.
+            with suppress(sqlite3.Error), closing(self.engine.raw_connection()) as other:
+                writing.cursor.execute("BEGIN IMMEDIATE")
+                try:
+                    other.cursor().execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                    writing.rows_written = 0
+                finally:
+                    writing.cursor.execute("ROLLBACK")
 
     @contextmanager
     def creating(self) -> Iterator[Connection]:
-        with _new_private_file(self.path), super().creating() as connection:
-            yield connection
+        with unwinding_on_signals():
+            _check_new(self.path)
+            self.path.touch(0o600, exist_ok=False)
+            try:
+                with super().creating() as connection:
+                    yield connection
+            except BaseException:
+                self.path.unlink()
+                raise
+        with self._in_use(), closing(self._connect()) as fresh:
+            fresh.execute("PRAGMA journal_mode = WAL")
 
-    def check_format(self) -> None:
+    def check_format(self, read_only: bool = False) -> None:
         if not self.path.is_file():
             raise InputError(f"There is no trial at {self.name}. Check the path, or run: bhtpr trial create")
-        super().check_format()
-        # An archived copy is only read.
-        if os.access(self.path, os.W_OK):
-            with self._plain_errors(), self.engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        if not (os.access(self.path, os.W_OK) and os.access(self.path.resolve().parent, os.W_OK)):
+            # An archive, beside which SQLite cannot or should not make its own files.
+            how = "mode=ro" if Path(f"{self.path.resolve()}-wal").exists() else "immutable=1"
+            read_only, self._own_address = True, f"{self.path.as_uri()}?{how}"
+            self._address = self._own_address
+        super().check_format(read_only)
 
     def _upgrade(self) -> None:
-        if os.access(self.path, os.W_OK):
+        if not self.read_only:
             return super()._upgrade()
-        # An archive stays as it is, and is read through a private copy that takes no writes either.
-        self._copy = TemporaryDirectory()
+        self._copy, self.is_copy = TemporaryDirectory(), True
         self.back_up(copy := Path(self._copy.name, "trial.db"))
         self._address = f"{copy.as_uri()}?mode=rw"
         self.engine.dispose()
         super()._upgrade()
-        self._address = f"{copy.as_uri()}?mode=ro"
-        self.engine.dispose()
 
     def close(self) -> None:
         super().close()
         if self._copy:
             self._copy.cleanup()
 
-    def compact(self) -> None:
-        with self._lock, self._plain_errors(), closing(self._connect()) as connection:
+    def compact(self) -> list[str]:
+        with self._lock, self._in_use(), closing(self._connect()) as connection:
             connection.execute("VACUUM")
-            # Waiting for a long reader would hold up decisions.
+            # Waiting for a long reader would hold up decisions. This checkpoint takes the write lock itself.
             connection.execute("PRAGMA busy_timeout = 3000")
             if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 raise StorageError(f"Another program is still reading {self.name}")
+        return []
 
     def back_up(self, path: Path) -> None:
-        with _new_private_file(path), self._plain_errors(), closing(self._connect()) as connection:
-            connection.execute("VACUUM INTO ?", [str(path.absolute())])
+        _check_new(path)
+        with replacing(path) as draft, self._in_use(), closing(self._connect(original=True)) as connection:
+            draft.touch(0o600)
+            connection.execute("VACUUM INTO ?", [str(draft.absolute())])
+            _check_new(path)
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free
@@ -107,17 +142,8 @@ class SQLite(Database):
         return str(path.resolve()) in {f"{self.path.resolve()}{ending}" for ending in ("", "-wal", "-shm")}
 
 
-@contextmanager
-def _new_private_file(path: Path) -> Iterator[None]:
-    """Create an empty file that only its owner can read, and remove it if the block fails."""
-    try:
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    except FileExistsError:
-        raise InputError(f"{path} already exists, and is never overwritten. Give a new name.") from None
-    except FileNotFoundError:
-        raise InputError(f"Cannot create {path}: give a file name in a folder that exists.") from None
-    try:
-        yield
-    except BaseException:
-        path.unlink()
-        raise
+def _check_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists, and is never overwritten. Give a new name.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot create {path}: give a file name in a folder that exists.")

@@ -2,6 +2,7 @@
 
 Decisions, outcomes and events share one gapless numbering, `entry`. Writers hold a lock from choosing a
 number until they commit, so "every entry up to n" is the same set of rows for every reader, for ever.
+Each has a `seal`, its last column, which trial/chain.py explains.
 """
 
 from enum import StrEnum
@@ -16,7 +17,8 @@ metadata = MetaData()
 class Event(StrEnum):
     POLICY = "policy"
     FAILED_UPDATE = "failed_update"
-    PAUSE = "pause"
+    PAUSE = "pause"  # of the learned policy alone: the fallback still treats
+    PAUSE_TREATMENT = "pause_treatment"
     RESUME = "resume"
     WITHDRAWAL = "withdrawal"
     ERASURE = "erasure"
@@ -43,7 +45,7 @@ previous_studies = Table(
 participants = Table(
     "participants",
     metadata,
-    # The entry of the participant's first decision.
+    # The entry of the participant's first decision, or of a withdrawal before any.
     Column("number", Whole, primary_key=True, autoincrement=False),
     # A keyed hash of the id. It outlives an erasure, which sets `name` to null, and keeps the id closed.
     Column("tag", Text, nullable=False),
@@ -72,6 +74,9 @@ decisions = Table(
     Column("logged_at", Double, nullable=False),
     # As the policy saw them, derived ones too. Null in rows that were logged in format 1.
     Column("features", Text),
+    # Of the participant's clock, in minutes. Null for an index, and in format 1.
+    Column("utc_offset", Integer),
+    Column("seal", Text),
     Index("decisions_by_participant", "participant", "time", unique=True),
 )
 
@@ -83,6 +88,7 @@ outcomes = Table(
     # Null if one of the study's missing-value markers was sent.
     Column("reward", Double),
     Column("logged_at", Double, nullable=False),
+    Column("seal", Text),
     Index("outcomes_by_decision", "decision", "entry"),
 )
 
@@ -95,9 +101,10 @@ events = Table(
     Column("subject", Whole),
     # How many entries an erasure removed.
     Column("removed", Whole),
-    # Where an update failed, or as JSON what an amendment changed.
+    # Where an update failed, or as JSON what an amendment changed or an erasure kept.
     Column("note", Text),
     Column("logged_at", Double, nullable=False),
+    Column("seal", Text),
     Index("events_by_subject", "kind", "subject"),
 )
 
@@ -112,4 +119,14 @@ policies = Table(
     Column("arrays", LargeBinary, nullable=False),
     # The version of the method that made it.
     Column("learner", Integer, nullable=False, server_default="1"),
+)
+
+# The one table that is not append-only.
+refusals = Table(
+    "refusals",
+    metadata,
+    Column("hour", Whole, primary_key=True, autoincrement=False),
+    Column("participant", Whole, primary_key=True, autoincrement=False),
+    Column("field", Text, primary_key=True),
+    Column("times", Whole, nullable=False),
 )

@@ -90,6 +90,12 @@ def guard(table: str, same_row: str) -> None:
         _guard_postgresql(table)
 
 
+def unguard(table: str) -> None:
+    on_sqlite = op.get_bind().dialect.name == "sqlite"
+    for change in ("update", "delete", "insert" if on_sqlite else "truncate"):
+        op.execute(f"DROP TRIGGER IF EXISTS {table}_{change}{'' if on_sqlite else f' ON {table}'}")
+
+
 def _guard_sqlite(table: str, same_row: str) -> None:
     refused = {change: f"NOT ({ALLOWED.get((table, change), 'FALSE')})" for change in ("UPDATE", "DELETE")}
     # INSERT OR REPLACE would otherwise remove a row without firing the trigger on DELETE.

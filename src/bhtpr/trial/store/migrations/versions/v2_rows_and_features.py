@@ -1,15 +1,18 @@
-"""Format 2: previous studies as rows, each decision's features, each policy's learner, and amendments."""
+"""Format 2: previous studies as rows, each decision's features, each policy's learner, and seals."""
 
 import json
 import time
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from alembic import op
-from sqlalchemy import Column, Integer, LargeBinary, Text, text
+from sqlalchemy import Column, Connection, Integer, LargeBinary, Text, text
 
 from bhtpr.study.spec import Study
+from bhtpr.trial.chain import Head, entries
 from bhtpr.trial.store.arrays import pack, unpack
-from bhtpr.trial.store.migrations.versions.v1_first_format import guard, key
+from bhtpr.trial.store.migrations.versions.v1_first_format import SAME_ROW, Whole, guard, key, unguard
 
 revision = "2"
 down_revision = "1"
@@ -25,6 +28,7 @@ RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$ BEGIN
     IF NOT pg_try_advisory_xact_lock(422742421618)
         OR current_setting('transaction_isolation') <> 'read committed' THEN RETURN FALSE; END IF;
     IF {LAST_ENTRY} <> last_seen THEN RETURN FALSE; END IF;
+    IF current_setting('synchronous_commit') = 'off' THEN SET LOCAL synchronous_commit = on; END IF;
     IF new_participants IS NOT NULL THEN
         INSERT INTO participants SELECT * FROM json_populate_recordset(NULL::participants, new_participants);
     END IF;
@@ -37,6 +41,16 @@ RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$ BEGIN
     RETURN TRUE;
 END $$
 """
+# ANALYZE would keep samples of these, which no erasure could reach.
+PERSONAL = {
+    "participants": {"name": "text"},
+    "decisions": dict.fromkeys(
+        ["episode", "context", "sent_reason", "features", "probabilities", "seal"], "text"
+    )
+    | {"time": "bigint", "draw": "float8", "logged_at": "float8", "utc_offset": "integer"},
+    "outcomes": {"reward": "float8", "logged_at": "float8", "seal": "text"},
+}
+LOG = ("decisions", "outcomes", "events")
 NEW_LEARNER = {
     "changes": {},
     "learner": 2,
@@ -52,6 +66,11 @@ def upgrade() -> None:
     guard("previous_studies", "number = NEW.number")
     # Null in the rows so far, which cannot be changed. Their contexts give the same features.
     op.add_column("decisions", Column("features", Text))
+    op.add_column("decisions", Column("utc_offset", Integer))
+    for table in LOG:
+        op.add_column(table, Column("seal", Text))
+    counted = Column("field", Text, primary_key=True), Column("times", Whole, nullable=False)
+    op.create_table("refusals", key("hour"), key("participant"), *counted)
     op.add_column("policies", Column("learner", Integer, nullable=False, server_default="1"))
     with op.batch_alter_table("trial") as trial:
         trial.drop_column("previous")
@@ -60,6 +79,10 @@ def upgrade() -> None:
         guard("trial", "TRUE")
     else:
         op.execute(APPEND)
+        for table, types in PERSONAL.items():
+            for column, kind in types.items():
+                # Restating a column's type drops the samples so far.
+                op.execute(f"ALTER TABLE {table} ALTER {column} SET STATISTICS 0, ALTER {column} TYPE {kind}")
     if frozen is None:
         return
     if len((observed := unpack(frozen.previous))["state"]):
@@ -69,6 +92,25 @@ def upgrade() -> None:
         f"INSERT INTO events (entry, kind, subject, note, logged_at) VALUES ({LAST_ENTRY} + 1, 'amendment', 1"
     )
     connection.execute(text(f"{amend}, :note, :now)"), {"note": json.dumps(NEW_LEARNER), "now": time.time()})
+    _seal(connection)
+
+
+def _seal(connection: Connection) -> None:
+    def query(statement: Any, **values: Any) -> Any:
+        return connection.execute(statement, values)
+
+    for table in LOG:
+        unguard(table)
+    head, unsealed = Head.first(query), entries(query)
+    while batch := list(islice(unsealed, 4000)):
+        seals: dict[str, list] = {}
+        for entry in batch:
+            head, seal = head.then(entry.table, entry.values)
+            seals.setdefault(entry.table.name, []).append({"entry": entry.number, "seal": seal})
+        for table, rows in seals.items():
+            connection.execute(text(f"UPDATE {table} SET seal = :seal WHERE entry = :entry"), rows)
+    for table in LOG:
+        guard(table, SAME_ROW[table])
 
 
 def _rows(study: Study, observed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

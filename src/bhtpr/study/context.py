@@ -1,0 +1,74 @@
+"""What a live context says beyond the state: availability and time zone, and names that are misspelled."""
+
+from collections.abc import Collection, Mapping
+from datetime import timedelta
+from difflib import SequenceMatcher
+from functools import lru_cache
+from typing import Any
+
+from bhtpr.files.cells import quoted
+from bhtpr.files.headers import simplified
+from bhtpr.study.spec import Study
+from bhtpr.study.times import moment_of, zone_named
+from bhtpr.study.variables import ContextError, availability_of
+
+TIME_ZONE = "time_zone"
+# Of one word to another, by difflib's ratio: one slip in five letters.
+LIKENESS = 0.8
+
+
+def availability_names(study: Study) -> tuple[str, ...]:
+    return tuple({"available", study.columns.available or "available"})
+
+
+def is_available(study: Study, context: Mapping[str, Any]) -> bool:
+    """False unless every availability value that the context holds says yes."""
+    for name in availability_names(study):
+        try:
+            if context.get(name) is not None and availability_of(context[name]) != 1:
+                return False
+        except ValueError as error:
+            raise ContextError(name, context[name], str(error)) from None
+    return True
+
+
+def utc_offset(study: Study, time: Any, zone: Any = None) -> int:
+    """Of the participant's clock at a valid timestamp, in minutes.
+
+    It comes from the first that there is: `zone`, an offset in the timestamp, the study's time zone.
+    """
+    moment, own = moment_of(time), zone_named(zone)
+    if zone is not None and not own and any(cap.in_days for cap in study.policy.cap):
+        raise ContextError(TIME_ZONE, zone, 'is not the name of a time zone, such as "America/New_York".')
+    if local := own or (None if moment.utcoffset() else zone_named(study.policy.time_zone)):
+        moment = moment.astimezone(local)
+    return (moment.utcoffset() or timedelta()) // timedelta(minutes=1)
+
+
+def check_spelling(study: Study, names: Collection[str]) -> None:
+    """Refuse a name that is nearly one which the study reads, when that one is absent."""
+    wanted = (*study.context_columns, *availability_names(study))
+    if slip := _misspelling(wanted, tuple(names)):
+        right, wrong = slip
+        advice = f"Correct the name, or send {quoted(right)} too, if only as null."
+        raise ContextError(wrong, wrong, f"is under a name that looks like {quoted(right)}. {advice}")
+
+
+@lru_cache(256)
+def _misspelling(wanted: tuple[str, ...], sent: tuple[str, ...]) -> tuple[str, str] | None:
+    absent, others = (
+        [name for name in wanted if name not in sent],
+        [name for name in sent if name not in wanted],
+    )
+    return next(((right, name) for right in absent for name in others if _is_slip(right, name)), None)
+
+
+def _is_slip(right: str, sent: str) -> bool:
+    """Whole words must differ by little, so that `steps_30` and `steps_60` are two columns."""
+    ours, theirs = simplified(right).split("_"), simplified(sent).split("_")
+    if "".join(ours) == "".join(theirs):
+        return True
+    differing = [(one, other) for one, other in zip(ours, theirs, strict=False) if one != other]
+    if len(ours) != len(theirs) or len(differing) != 1 or not "".join(differing[0]).isalpha():
+        return False
+    return SequenceMatcher(None, *differing[0]).ratio() >= LIKENESS

@@ -1,0 +1,185 @@
+"""Each participant, judged against their own schedule. Rows are in the order logged."""
+
+import time
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bhtpr.engine.engine import REASONS, Reason
+from bhtpr.engine.growing_log import LogAt
+from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.kernels.cohort.timelines import NONE
+from bhtpr.trial.mirror import Mirror
+from bhtpr.trial.refusals import Refusals
+
+HOUR = 3600.0
+# A schedule is read from a participant's last WINDOW decisions, and from everyone's until they have FEWEST.
+WINDOW, FEWEST = 28, 4
+SILENT_HOURS, SILENT_HOURS_AT_FIRST = 24, 48
+# Decisions that come this many seconds apart are a dry run, in which the clock means nothing.
+DRY_RUN_SECONDS, SILENT_ROUNDS, ROWS_FOR_ROUNDS = 60, 10, 50_000
+OUTCOME_HOURS, OUTCOME_WINDOW = 24, 14
+WILD_HOURS, DOSE_HOURS, FEWEST_DOSES_TO_STAND_OUT = 14 * 24, 7 * 24, 10
+
+SILENT, NO_OUTCOMES, REFUSED = "silent", "missing outcomes", "refused requests"
+WILD, MANY_DOSES, NO_DOSES = "wild outcome", "many doses", "no doses"
+
+
+class Watch:
+    """Make it while the mirror is locked. It can then be read while the log grows."""
+
+    def __init__(self, mirror: Mirror, refusals: Sequence[Refusals]) -> None:
+        self.engine, self.standing, self.head = mirror.engine, mirror.standing, mirror.head
+        self.names, self.refusals, self.now = list(mirror.names), refusals, time.time()
+        self.study, self.rows = mirror.standing.study, mirror.engine.log.decisions.rows
+        self.withdrawn = np.isin(mirror.numbers, list(self.standing.withdrawn))
+        self._refused = np.isin(mirror.numbers, [each.participant for each in refusals])
+        self._person = self.rows["participant"]
+
+    def total(self, counted: np.ndarray | None = None) -> np.ndarray:
+        """For each participant, how many of their rows these are."""
+        return np.bincount(
+            self._person if counted is None else self._person[counted], minlength=len(self.names)
+        )
+
+    def latest(self, chosen: np.ndarray | None, count: int) -> np.ndarray:
+        """(participants, count): each one's last chosen rows, the newest first, and then NONE."""
+        rows, sizes = self._order if chosen is None else self._order[chosen[self._order]], self.total(chosen)
+        places = np.cumsum(sizes)[:, None] - 1 - np.arange(count)
+        return np.append(rows, NONE)[np.where(np.arange(count) < sizes[:, None], places, -1)]
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(self._person, kind="stable")
+
+    @cached_property
+    def _window(self) -> np.ndarray:
+        return self.latest(None, WINDOW)
+
+    def _in_window(self, values: np.ndarray) -> np.ndarray:
+        return np.append(values, np.nan)[self._window]
+
+    @cached_property
+    def last_seen(self) -> np.ndarray:
+        return self._in_window(self.rows["logged_at"])[:, 0]
+
+    @cached_property
+    def _is_dry_run(self) -> bool:
+        gaps = -np.diff(self._in_window(self.rows["logged_at"]))
+        return bool((gaps < DRY_RUN_SECONDS).sum() > (gaps >= DRY_RUN_SECONDS).sum())
+
+    @cached_property
+    def _silent(self) -> np.ndarray:
+        hours, now = self._in_window(self.rows["logged_at"]) / HOUR, self.now / HOUR
+        silent = _overdue(hours, now, SILENT_HOURS, SILENT_HOURS_AT_FIRST)
+        if self._is_dry_run:
+            rounds = _rounds(self._person)
+            silent |= _overdue(self._in_window(rounds), rounds[-1], SILENT_ROUNDS, SILENT_ROUNDS)
+        return silent
+
+    @cached_property
+    def finished(self) -> np.ndarray:
+        """Those who went silent at the study's horizon. With timestamps, a tenth may have been missed."""
+        horizon, points = self.study.horizon, self.total()
+        if not horizon or self.study.columns.episode:
+            return np.zeros(len(self.names), bool)
+        if step := self.engine.steps.size:
+            first, last = np.full(len(points), np.inf), np.full(len(points), -np.inf)
+            np.minimum.at(first, self._person, times := self.rows["time"].astype(np.float64))
+            np.maximum.at(last, self._person, times)
+            points = np.ceil((last - first) / step) + 1
+        return (
+            self._silent & ~self.withdrawn & (points <= horizon) & (points >= horizon * (1 if step else 0.9))
+        )
+
+    @cached_property
+    def active(self) -> np.ndarray:
+        return ~self.withdrawn & ~self.finished
+
+    @cached_property
+    def expects_outcome(self) -> np.ndarray:
+        """The available decisions or, for end-of-episode outcomes, the latest row of each episode."""
+        if self.study.reward.at != "episode_end":
+            return self.rows["available"] & self.study.reward.is_immediate
+        expects, kept = (
+            np.zeros(len(self.rows), bool),
+            np.flatnonzero(~self._has_reason(Reason.WITHDRAWN))[::-1],
+        )
+        expects[kept[np.unique(self.rows["episode"][kept], return_index=True)[1]]] = True
+        return expects
+
+    @cached_property
+    def lacks_outcome(self) -> np.ndarray:
+        has = ~np.isnan(self.rows["outcome"])
+        if self.study.reward.at == "episode_end":
+            has = np.isin(self.rows["episode"], self.rows["episode"][has])
+        return self.expects_outcome & ~has
+
+    @cached_property
+    def outcome_is_due(self) -> np.ndarray:
+        """All but each participant's newest, once they are old enough to have been uploaded."""
+        due = self.expects_outcome & (self._is_dry_run | self._older_than(OUTCOME_HOURS))
+        due[self._window[self._window[:, 0] != NONE, 0]] = False
+        return due
+
+    @cached_property
+    def recently_wild(self) -> np.ndarray:
+        history = LogAt(self.engine.log, self.head.entry)
+        wild = OutcomeScale.of(history.sample_outcomes()).is_wild(self.rows["outcome"])
+        # A zero before an episode's outcome is a placeholder.
+        return (
+            wild
+            & ~self._older_than(WILD_HOURS)
+            & (self.study.reward.is_immediate | (self.rows["outcome"] != 0))
+        )
+
+    @cached_property
+    def problems(self) -> dict[str, np.ndarray]:
+        """For each problem, who has it."""
+        due, dosed = self.latest(self.outcome_is_due, OUTCOME_WINDOW), self.rows["action"] > 0
+        missing = np.append(self.lacks_outcome, False)[due].sum(axis=1)
+        doses = self.total(dosed & ~self._older_than(DOSE_HOURS))
+        usual = np.quantile(doses[doses > 0], 0.75, method="lower") if doses.any() else 0
+        ruled_out = self._has_reason(Reason.DOSE_CAP) | self._has_reason(Reason.PAUSED)
+        return {
+            SILENT: self.active & self._silent,
+            NO_OUTCOMES: self.active & (missing >= FEWEST) & (2 * missing > (due != NONE).sum(axis=1)),
+            REFUSED: self._refused,
+            WILD: self.total(self.recently_wild) > 0,
+            MANY_DOSES: self.active & (doses >= FEWEST_DOSES_TO_STAND_OUT) & (doses > 2 * usual),
+            NO_DOSES: self.active & (self._in_window(dosed | ruled_out) == 0).all(axis=1),
+        }
+
+    def _has_reason(self, reason: Reason) -> np.ndarray:
+        return self.rows["reason"] == REASONS.index(reason)
+
+    def _older_than(self, hours: float) -> np.ndarray:
+        return self.rows["logged_at"] < self.now - hours * HOUR
+
+
+def _overdue(moments: np.ndarray, now: float, least: float, at_first: float) -> np.ndarray:
+    """Whether each silence exceeds 3 times that person's median gap, and 1.5 times their long ones.
+
+    `moments` is (participants, window), the newest first.
+    """
+    gaps = np.sort(-np.diff(moments))
+    known = (~np.isnan(gaps)).sum(axis=1)
+    usual, long = (gaps[np.arange(len(gaps)), (share * known).astype(int)] for share in (0.5, 0.9))
+    allowed, settled = np.maximum(3 * usual, 1.5 * long), known >= FEWEST
+    others = np.median(allowed[settled]) if settled.any() else 0.0
+    allowed = np.where(settled, np.maximum(allowed, least), np.fmax(allowed, max(others, at_first)))
+    return now - moments[:, 0] > allowed
+
+
+def _rounds(participants: np.ndarray) -> np.ndarray:
+    """A clock for the latest rows, which ticks whenever someone is decided for a second time."""
+    rounds, seen, count = np.zeros(len(participants)), set[int](), 0
+    for row, participant in enumerate(
+        participants[-ROWS_FOR_ROUNDS:].tolist(), -min(len(rounds), ROWS_FOR_ROUNDS)
+    ):
+        if participant in seen:
+            seen, count = set(), count + 1
+        seen.add(participant)
+        rounds[row] = count
+    return rounds
