@@ -27,7 +27,7 @@ from bhtpr.study.variables import MISSING
 logger = logging.getLogger("bhtpr")
 
 
-class Batch(NamedTuple):
+class BatchDecision(NamedTuple):
     """One decision for each participant who was asked about, in that order."""
 
     actions: np.ndarray  # (n,) positions in the study's `actions`
@@ -72,7 +72,7 @@ class Cohort:
 
     def decide(
         self, participants: Any, time: Any, context: Any = None, available: Any = True, draws: Any = None
-    ) -> Batch:
+    ) -> BatchDecision:
         """One decision point for each of `participants`. Any other argument may be one value for all.
 
         `context` is a frame, or a mapping from column to values. `draws` are uniform numbers, as in the
@@ -104,7 +104,7 @@ class Cohort:
         self._engine.log_decisions(decided)
         self._participants.update(numbers)
         self._contexts.append((count, columns))
-        return Batch(
+        return BatchDecision(
             rows["action"].astype(np.int64), decided.probabilities, rows["available"], self._engine.number
         )
 

@@ -111,7 +111,7 @@ def _lost_trust(summary: Mapping[str, Any]) -> Alerts:
     for each in lost:
         yield (
             "yellow",
-            f"{each['name']} has lost its trust ({each['trust']:.2f}): the trial's data disagree with it.",
+            f"The previous study {each['name']} has lost its trust ({each['trust']:.2f}).",
         )
     states = [each["name"] for each in summary["states"] if each["decisions"] and each["trust"] < LOST_TRUST]
     # A method that borrows nothing has no trust anywhere.

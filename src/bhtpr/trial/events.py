@@ -13,7 +13,7 @@ from bhtpr.trial.chain import Head, digests_of
 from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import NotFoundError
 from bhtpr.trial.ids import appearance, check_newcomer
-from bhtpr.trial.standing import PAUSES, Standing, events_after
+from bhtpr.trial.standing import PAUSES, Standing, erased_appearances, events_after
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.arrays import pack
 from bhtpr.trial.store.database import Database, Writing
@@ -114,5 +114,7 @@ class EventWriter:
 
     def _check_newcomer(self, writing: Writing, name: str) -> None:
         everyone = writing.run(sql.EVERYONE).fetchall()
-        erased = {tag for other, tag in everyone if other is None} | self._standing.erased_appearances
+        erased = {tag for other, tag in everyone if other is None} | erased_appearances(
+            self._standing.erasures
+        )
         check_newcomer(name, self._seed, {appearance(other) for other, _ in everyone if other}, erased)

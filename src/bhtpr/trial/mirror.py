@@ -15,7 +15,7 @@ from bhtpr.study.variables import MISSING
 from bhtpr.trial.chain import Head
 from bhtpr.trial.errors import StorageError
 from bhtpr.trial.ids import appearance
-from bhtpr.trial.standing import LoggedEvent, Standing, events_after
+from bhtpr.trial.standing import LoggedEvent, Standing, erased_appearances, events_after
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.arrays import as_text, from_texts, unpack
 from bhtpr.trial.store.tables import Event
@@ -168,6 +168,6 @@ class Mirror:
         if event.kind == Event.AMENDMENT:
             self.engine.amend(self.standing.study)
         elif event.kind == Event.ERASURE:
-            self.erased_tags |= self.standing.erased_appearances
+            self.erased_tags |= erased_appearances([event])
         elif event.kind == Event.WITHDRAWAL and event.subject in self.by_number:
             self.engine.log.participants["withdrawn"][self.by_number[event.subject]] = True

@@ -66,11 +66,6 @@ class Standing(NamedTuple):
         return {"pause": PAUSES[event.kind]}
 
     @property
-    def erased_appearances(self) -> set[str]:
-        """The tags of what erased ids looked like."""
-        return {json.loads(each.note)["appearance"] for each in self.erasures if each.note}
-
-    @property
     def basis_of_learning(self) -> tuple[int, int, int]:
         """A policy is out of date if this changed while it was being learned."""
         return self.policy, len(self.erasures), len(self.amendments)
@@ -78,3 +73,8 @@ class Standing(NamedTuple):
 
 def events_after(query: sql.Query, entry: int) -> list[LoggedEvent]:
     return [LoggedEvent(*row) for row in query(sql.EVENTS_AFTER, entry=entry).fetchall()]
+
+
+def erased_appearances(erasures: Iterable[LoggedEvent]) -> set[str]:
+    """The tags of what the erased ids looked like."""
+    return {json.loads(each.note)["appearance"] for each in erasures if each.note}
