@@ -35,7 +35,10 @@ print(json.dumps([wall, cpu, int(peak) * 1024]))
 READERS = {
     "polars.read_csv": ("import polars", "polars.read_csv(table)"),
     "inspect, counts only": ("from bhtpr import inspect", "inspect(study, table, policy=False)"),
-    "inspect, with policy": ("from bhtpr import inspect; import bhtpr.analysis.effects", "inspect(study, table)"),
+    "inspect, with policy": (
+        "from bhtpr import inspect; import bhtpr.analysis.effects",
+        "inspect(study, table)",
+    ),
 }
 
 

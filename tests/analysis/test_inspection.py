@@ -106,8 +106,9 @@ def test_intervals_hold_the_truth_95_times_in_100(rng, people):
     assert 0.915 <= state <= 0.985
 
 
-def test_90_percent_sure_is_right_about_that_often(rng):
-    found = calibration(rng, 150, level=1.0, response=0.2)
+@pytest.mark.parametrize("serial", [0, 0.7])
+def test_90_percent_sure_is_right_about_that_often(rng, serial):
+    found = calibration(rng, 200, level=1.0, response=0.2, serial=serial)
     said, right = found[(found[:, 0] > 0.8) & (found[:, 0] < 0.975)].mean(axis=0)
     assert right == pytest.approx(said, abs=0.06)
 
