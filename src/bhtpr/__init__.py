@@ -34,6 +34,7 @@ _EXPORTS = {
     "engine.policy": ["Policy"],
     "analysis.inspection": ["inspect"],
     "analysis.comparison": ["compare"],
+    "analysis.sample_sizes": ["sample_size"],
     "rehearsal": ["rehearse"],
     "study.wcls": ["wcls"],
     "trial": ["Trial"],

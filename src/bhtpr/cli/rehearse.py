@@ -1,4 +1,4 @@
-"""`bhtpr rehearse` and `bhtpr example`."""
+"""`bhtpr example`, `bhtpr rehearse` and `bhtpr sample-size`."""
 
 import json
 from pathlib import Path
@@ -38,12 +38,17 @@ def rehearse(
     decisions: Annotated[
         int | None, typer.Option(help="Decision points for each.", show_default="the study's horizon")
     ] = None,
-    runs: Annotated[int, typer.Option(help="Simulated trials for each case and method.")] = 200,
+    runs: Annotated[
+        int,
+        typer.Option(
+            help="Simulated trials behind a power. A fifth of them, and at least 40, compare all methods."
+        ),
+    ] = 200,
     sizes: Annotated[
         str | None,
         typer.Option(
             help="Other numbers of participants at which to find the power, such as 40,80,160.",
-            show_default="a quarter, half and double",
+            show_default="a search for 80% power",
         ),
     ] = None,
     enrolment: Annotated[
@@ -56,6 +61,13 @@ def rehearse(
         float | None,
         typer.Option(help="The share of decision points that allow treatment.", show_default="as before"),
     ] = None,
+    effect: Annotated[
+        str | None,
+        typer.Option(
+            help="Assume this effect: 2.5 in the outcome's unit, or 0.1sd. With commas, one for each dose.",
+            show_default="drawn from the previous study",
+        ),
+    ] = None,
     all_updates: Annotated[
         bool, typer.Option("--all-updates", help="Make every update that falls due, which is slower.")
     ] = False,
@@ -66,7 +78,7 @@ def rehearse(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Simulate the planned trial in worlds built from the previous study, and compare the methods."""
+    """Simulate the planned trial, to find which method to run, how many to enrol, and what it risks."""
     from bhtpr.rehearsal import rehearse as run_rehearsal
 
     tables = [path for path in (previous, *(more_previous or ())) if path]
@@ -80,6 +92,7 @@ def rehearse(
         sizes=None if sizes is None else _whole_numbers(sizes),
         enrolment=enrolment,
         availability=availability,
+        effect=effect,
         all_updates=all_updates,
         seed=seed,
         workers=workers,
@@ -95,6 +108,46 @@ def rehearse(
         typer.echo(f"Wrote {page}", err=as_json)
 
 
+@app.command("sample-size")
+def sample_size(
+    decisions: Annotated[int, typer.Option(help="Decision points for each participant.")],
+    effect: Annotated[float | None, typer.Option(help="The average effect, in standard deviations.")] = None,
+    probability: Annotated[float, typer.Option(help="Of treatment, when available.")] = 0.5,
+    availability: Annotated[
+        float, typer.Option(help="The share of decision points that allow treatment.")
+    ] = 1.0,
+    power: Annotated[float, typer.Option(help="The chance of finding the effect.")] = 0.8,
+    alpha: Annotated[float, typer.Option(help="The test's two-sided level.")] = 0.05,
+    shape: Annotated[
+        str, typer.Option(help="The effect by day: constant, linear or quadratic.")
+    ] = "constant",
+    initial: Annotated[
+        float | None, typer.Option(help="The first day's effect or risk ratio.", show_default="no effect")
+    ] = None,
+    peak_day: Annotated[float | None, typer.Option(help="Where a quadratic turns, counted from 1.")] = None,
+    per_day: Annotated[int, typer.Option(help="Decision points in a day.")] = 1,
+    baseline_terms: Annotated[
+        int | None, typer.Option(help="In the analysis's model.", show_default="as many as the shape has")
+    ] = None,
+    risk_ratio: Annotated[
+        float | None, typer.Option(help="For a binary outcome, in place of --effect.")
+    ] = None,
+    baseline_rate: Annotated[
+        float | None, typer.Option(help="A binary outcome's rate without treatment.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """How many participants a micro-randomized trial needs, with a fixed probability and no pilot."""
+    settings = {name: value for name, value in locals().items() if name != "as_json"}
+    from bhtpr.analysis import sample_sizes
+
+    participants = sample_sizes.sample_size(**settings)
+    if as_json:
+        typer.echo(json.dumps({"participants": participants} | settings, indent=2))
+    else:
+        typer.echo(f"{participants} participants give {100 * power:g}% power in a test at {100 * alpha:g}%.")
+
+
 def _whole_numbers(text: str) -> list[int]:
     try:
         return [int(part) for part in text.replace(",", " ").split()]
@@ -105,32 +158,26 @@ def _whole_numbers(text: str) -> list[int]:
 def _print_summary(rehearsal: "Rehearsal") -> None:
     from bhtpr.report.rehearsal_words import CASE_NAMES, Words, method_name
 
-    words, plan = Words(rehearsal), rehearsal.plan
-    size = f"{plan.participants:,} participants with {plan.decisions:,} decision points each"
-    print_lines([f"{rehearsal.runs:,} simulated trials of {size}."])
-    print_lines([f"The outcome is {words.outcome_name}. Brackets hold 95% intervals.", *words.cost_note()])
-    for case, result in rehearsal.cases.items():
-        print_lines(["", f"{CASE_NAMES[case]}. {words.finding(case)}"])
-        rows = [
-            (
-                method_name(method),
-                words.amount(row.outcome.mean),
-                "" if method == "fixed" else words.outcome(row.against_fixed, "+"),
-                words.count(row.prompts),
-            )
-            for method, row in result.methods.items()
-        ]
-        print_table(["Method", "Outcome", "Gain over fixed", "Prompts"], rows)
-    if rehearsal.power:
-        print_lines(["", words.analysis_finding()])
-        rows = [
-            (
-                f"{row.participants:,}",
-                method_name(row.method),
-                words.share(row.power),
-                words.share(row.false_positives),
-            )
-            for row in rehearsal.power
-        ]
-        print_table(["Participants", "Method", "Power", "False positives"], rows)
-    print_lines([*words.assumptions(), *words.cautions()])
+    words, learner = Words(rehearsal), rehearsal.learner
+    print_lines(line for title, answer in words.answers().items() for line in (f"{title}: {answer}", ""))
+    print_lines(
+        [f"{method_name(learner)} against a fixed probability, with {rehearsal.plan.participants:,} people:"]
+    )
+    gains = {case: result.methods[learner].against_fixed for case, result in rehearsal.cases.items()}
+    print_table(
+        ["Case", "Gain (95% of trials)", "Verdict"],
+        [(CASE_NAMES[case], words.gain(gain), gain.verdict) for case, gain in gains.items()],
+    )
+    several = rehearsal.study.n_actions > 2
+    rows = [
+        (
+            f"{row.participants:,}",
+            method_name(row.method),
+            *[row.action] * several,
+            words.share(row.power),
+            words.share(row.false_positives),
+        )
+        for row in rehearsal.power
+    ]
+    print_table(["Participants", "Method", *["Action"] * several, "Power", "False positives"], rows)
+    print_lines([*words.cost_note(), *words.assumptions(), *words.cautions()])

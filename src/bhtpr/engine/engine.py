@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -87,6 +88,23 @@ class Engine:
 
         No participant may have two of them, and `log` must have room for all. `features` is (n, variables).
         """
+        preferences, rules = self._prepare(rows, features)
+        probabilities = deciding.decide(
+            rows, features, preferences, self.log.rows, self.log.participants, *rules
+        )
+        return Decisions(rows, features, probabilities)
+
+    def decide_and_log(self, rows: np.ndarray, features: np.ndarray) -> None:
+        """As `decide` and `log_decisions` for each row in turn, for a simulation from which nobody withdraws.
+
+        A participant may have several of the rows, unless the study derives features.
+        """
+        link = partial(deciding.decide_and_link, rows, features, *self._prepare(rows, features))
+        rows["entry"] = self._next_entries(len(rows))
+        self.log.add_decisions(Decisions(rows, features, np.zeros((len(rows), self.limits.shape[1]))), link)
+
+    def _prepare(self, rows: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, tuple]:
+        """Fill in derived features and states. Returns the policy's preferences and the rules in force."""
         log, participants = self.log, rows["participant"].copy()
         if self._derives:
             latest = log.find(participants, rows["time"].copy())[1]
@@ -94,9 +112,7 @@ class Engine:
         rows["state"] = states = self.study.states_of(features)
         rows["policy"] = self.number
         preferences = self._preferences(self.in_force, features, states, participants)
-        rules = self.limits, self._caps, *self.steps, self.study.policy.run_in, self.pause
-        probabilities = deciding.decide(rows, features, preferences, log.rows, log.participants, *rules)
-        return Decisions(rows, features, probabilities)
+        return preferences, (self.limits, self._caps, *self.steps, self.study.policy.run_in, self.pause)
 
     def load_kernels(self) -> None:
         """Decide for nobody, so that the first real decision does not wait for a kernel to load."""

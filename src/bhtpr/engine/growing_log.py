@@ -4,7 +4,7 @@ import threading
 from array import array
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -70,7 +70,7 @@ class GrowingLog:
     def row_at(self, participant: int, time: int) -> int:
         return int(self.find(np.array([participant], np.int32), np.array([time]))[0][0])
 
-    def add_decisions(self, new: Decisions) -> None:
+    def add_decisions(self, new: Decisions, link: Callable[..., None] = timelines.link_rows) -> None:
         first, last = self.n_rows, self.n_rows + len(new.rows)
         with self.lock:
             if last > len(self.rows):
@@ -80,7 +80,7 @@ class GrowingLog:
             # As bytes, since NumPy copies records field by field.
             self.rows.view(_ROW_BYTES)[first:last] = new.rows.view(_ROW_BYTES)
             self.features[first:last], self.probabilities[first:last] = new.features, new.probabilities
-            timelines.link_rows(
+            link(
                 self.rows,
                 self.participants,
                 self.probabilities,

@@ -17,6 +17,7 @@ from bhtpr.study.spec import Study
 MAX_POINTS = 5_000_000  # in one trial, for memory's sake
 MAX_SIZES = 20
 FEWEST_TO_ANALYSE = 5
+LONGEST_STRETCH = 4096  # rows, for memory's sake
 # Updates are most of a rehearsal's work, and one that adds little to the log changes little.
 GROWTH_BETWEEN_UPDATES = 0.25
 
@@ -70,11 +71,8 @@ class TrialDesign(NamedTuple):
         seed = whole_number(seed, "seed", 0, 2**128 - 1)
         return cls(participants, decisions, enrolment, availability, seed, bool(all_updates))
 
-    def sizes(self, others: Iterable[int] | None) -> list[int]:
-        """The planned number of participants and the others: by default a quarter, half and double."""
-        if others is None:
-            usual = (self.participants // 4, self.participants // 2, 2 * self.participants)
-            others = [size for size in usual if FEWEST_TO_ANALYSE <= size <= MAX_POINTS // self.decisions]
+    def sizes(self, others: Iterable[int]) -> list[int]:
+        """The numbers of participants asked for, besides the planned one."""
         if isinstance(others, str) or not isinstance(others, Iterable):
             raise InputError(
                 f"sizes is {others!r}. Give a list of numbers of participants, such as [40, 80]."
@@ -83,7 +81,7 @@ class TrialDesign(NamedTuple):
         if len(chosen) > MAX_SIZES:
             raise InputError(f"That is {len(chosen)} sample sizes. Give at most {MAX_SIZES}.")
         _check_points(max(chosen, default=0), self.decisions)
-        return sorted(chosen | {self.participants})
+        return sorted(chosen - {self.participants})
 
 
 class Timetable:
@@ -105,9 +103,20 @@ class Timetable:
     def rounds(self) -> Iterable[slice]:
         return (slice(start, stop) for start, stop in pairwise(self.round_starts.tolist()))
 
-    def people_in(self, rows: slice) -> slice:
-        """Who is in a round. They join in order and all stay as long, so their numbers are consecutive."""
-        return slice(self.participant[rows.start], self.participant[rows.stop - 1] + 1)
+    def stretches(self) -> Iterable[slice]:
+        """Runs of whole rounds. One in which or after which an update falls is a stretch of its own."""
+        starts = self.round_starts
+        updated = np.searchsorted(starts, self.updates).astype(np.int64)
+        long = np.searchsorted(starts, np.arange(0, len(self), LONGEST_STRETCH))
+        cuts = starts[np.unique(np.concatenate([updated - 1, updated, long, [len(starts) - 1]]))]
+        return (slice(start, stop) for start, stop in pairwise(cuts.tolist()))
+
+    def rounds_in(self, rows: slice) -> Iterable[tuple[slice, slice]]:
+        """Where each round lies among these rows, and who is in it: consecutive numbers, as they join in order."""
+        first, last = np.searchsorted(self.round_starts, (rows.start, rows.stop))
+        for start, stop in pairwise(self.round_starts[first : last + 1].tolist()):
+            who = int(self.participant[start])
+            yield slice(start - rows.start, stop - rows.start), slice(who, who + stop - start)
 
 
 def _updates(study: Study, design: TrialDesign, points: int) -> list[int]:

@@ -11,15 +11,17 @@ from bhtpr.rehearsal.design import Timetable
 
 
 class Situations(NamedTuple):
-    """Of one round. The first two axes are the trial and the participant."""
+    """Of one or more rounds. The first two axes are the trial and the row."""
 
-    features: np.ndarray
+    features: Sequence[np.ndarray]
     available: np.ndarray
     episode: np.ndarray  # numbered across participants
 
 
 class Respondents(Protocol):
     """All that the driver knows of a simulated world: the people of several trials, side by side."""
+
+    looks_ahead: bool  # whether no action can change a later situation, so that many rounds can go at once
 
     def observe(self, rows: slice) -> Situations: ...
 
@@ -57,16 +59,17 @@ def run_trials(
 
     for engine in engines:
         engine.log.make_room(timetable.n_participants)
-    for now in timetable.rounds():
+    for now in timetable.stretches() if people.looks_ahead else timetable.rounds():
         if decisions_read_outcomes:
             record_outcomes(now.start)
         features, rows["available"][:, now], rows["episode"][:, now] = people.observe(now)
         start = now.start
         while start < now.stop:
             stop = min(now.stop, next_update or now.stop)
-            batches = rows[:, start:stop], features[:, start - now.start : stop - now.start]
-            for engine, *batch in zip(engines, *batches, strict=True):
-                engine.log_decisions(engine.decide(*batch))
+            for engine, own_rows, own_features in zip(engines, rows, features, strict=True):
+                engine.decide_and_log(
+                    own_rows[start:stop], own_features[start - now.start : stop - now.start]
+                )
             if stop == next_update:
                 record_outcomes(now.start)
                 for engine in learners:

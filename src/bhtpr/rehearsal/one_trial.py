@@ -15,7 +15,7 @@ from bhtpr.errors import InputError
 from bhtpr.rehearsal.design import TrialDesign, read_tables
 from bhtpr.rehearsal.driver import run_trials
 from bhtpr.rehearsal.trials import TrialSimulator
-from bhtpr.rehearsal.world.population import CASES
+from bhtpr.rehearsal.world.cases import CASES
 from bhtpr.study.spec import Study
 
 
@@ -27,6 +27,7 @@ def rehearse_once(
     decisions: int | None = None,
     enrolment: int | None = None,
     availability: float | None = None,
+    effect: Any = None,
     all_updates: bool = False,
     seed: int = 0,
     case: str = "right",
@@ -46,15 +47,15 @@ def rehearse_once(
         study, tables[0], participants, decisions, enrolment, availability, seed, all_updates
     )
     size = design.participants
-    simulator = TrialSimulator(study, tables, design, [size])
-    timetable, engine = simulator.timetables[size], simulator.new_engine(study.policy.method)
+    simulator = TrialSimulator(study, tables, design, effect)
+    timetable, engine = simulator.timetable(size), simulator.new_engine(study.policy.method)
     names, count = pl.Series(timetable.participant).cast(pl.String), len(timetable)
     if draws is None:
         uniforms = simulator.draws(0, size)
     else:
         uniforms = draws_of(list(map(draws, names, timetable.time.tolist())), count)
     run_trials(
-        [engine], simulator.participants(0, simulator.draw_world(0), size, [case]), timetable, uniforms
+        [engine], simulator.participants(0, simulator.draw_world(0), size, [CASES[case]]), timetable, uniforms
     )
 
     rows, _, probabilities = logged = engine.log.decisions

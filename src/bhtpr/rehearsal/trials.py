@@ -1,7 +1,7 @@
 """One run of a rehearsal: a new world, the trials in it, and what each of them came to."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,18 +12,24 @@ from bhtpr.engine.tables import FinishedStudy
 from bhtpr.errors import InputError
 from bhtpr.rehearsal.design import Timetable, TrialDesign
 from bhtpr.rehearsal.driver import run_trials
+from bhtpr.rehearsal.world.cases import ALL_CASES, Case
 from bhtpr.rehearsal.world.participants import SimulatedParticipants
-from bhtpr.rehearsal.world.population import CASES, DrawnWorld, Population
+from bhtpr.rehearsal.world.population import DrawnWorld, Population
 from bhtpr.study.protocol import method_names
 from bhtpr.study.spec import Study
 from bhtpr.study.wcls import wcls
 
 # From the plainest on. Any other method follows these.
 METHOD_ORDER = ("fixed", "no-transfer", "pooled", "bhtpr", "mixture")
-POWER_CASES = ("right", "effect-gone")
 # Over all the trials that are in memory at once.
 MOST_POINTS_SIDE_BY_SIDE, MOST_PEOPLE_SIDE_BY_SIDE = 1_000_000, 4_000
 WORLD, PEOPLE, DRAWS = range(3)
+
+
+class RunRequest(NamedTuple):
+    run: int
+    participants: int
+    arms: Sequence[tuple[str, str]]  # each a case and a method
 
 
 class TrialResult(NamedTuple):
@@ -32,59 +38,72 @@ class TrialResult(NamedTuple):
     outcome: float
     prompts: float
     trust: float
-    estimate: float
-    standard_error: float
-    p_value: float
     cost: float
+    dropout: float
+    effective_size: float  # of the previous studies, in the last policy
+
+
+class DoseResult(NamedTuple):
+    """The primary analysis of one dose against no treatment. NaN where there is no estimate or known truth."""
+
+    estimate: float = np.nan
+    standard_error: float = np.nan
+    p_value: float = np.nan
+    true_effect: float = np.nan
+    missed: float = np.nan  # 1 if the 95% interval leaves out the true effect
+
+
+def column_for(name: str, dose: int) -> str:
+    """The first dose's columns have plain names, and the others end in the action's position."""
+    return name if dose == 1 else f"{name}_{dose}"
 
 
 class TrialSimulator:
     """What all runs share. It is pickled for workers without its policies, which each builds once."""
 
     def __init__(
-        self, study: Study, previous: Sequence[FinishedStudy], design: TrialDesign, sizes: Sequence[int]
+        self, study: Study, previous: Sequence[FinishedStudy], design: TrialDesign, effect: Any = None
     ) -> None:
         self.study, self.design = study, design
-        self.population = Population(study, previous[0], design.availability)
-        self.timetables = {size: Timetable(study, previous[0].log, design, size) for size in sizes}
+        self.population = Population(study, previous[0], design.availability, effect)
         self.methods = list(dict.fromkeys([*METHOD_ORDER, *method_names()]))
         self.logs = [each.log for each in previous]
-        self.states_seen = np.unique(study.states_of(self.population.pilot.log.features))
+        self.states_seen = np.unique(self.population.pilot.log.state)
         self._first_policies: dict[str, Learned] = {}
+        self._timetable: Timetable | None = None
 
     def __getstate__(self) -> dict:
-        return vars(self) | {"_first_policies": {}}
+        return vars(self) | {"_first_policies": {}, "_timetable": None}
 
-    def arms(self, size: int) -> list[tuple[str, str]]:
-        """The cases and methods to simulate. Sizes other than the planned one serve only for the power."""
-        if size == self.design.participants:
-            return [(case, method) for case in CASES for method in self.methods]
-        learner = self.study.policy.method if self.study.policy.method != "fixed" else "mixture"
-        return [(case, method) for case in POWER_CASES for method in ("fixed", learner)]
+    def timetable(self, size: int) -> Timetable:
+        if self._timetable is None or self._timetable.n_participants != size:
+            self._timetable = Timetable(self.study, self.logs[0], self.design, size)
+        return self._timetable
 
-    def run(self, number: int) -> list[tuple]:
-        """A row for each trial: the run, size, case and method, and then its `TrialResult`."""
-        world, rows = self.draw_world(number), []
-        # With one state, for instance, two cases are the same world.
-        first: dict[bytes, str] = {}
-        same = {case: first.setdefault(world.acts_as[case].tobytes(), case) for case in CASES}
-        for size in self.timetables:
-            distinct = list(dict.fromkeys((same[case], method) for case, method in self.arms(size)))
-            found = dict(zip(distinct, self._results(number, world, size, distinct), strict=True))
-            rows += [(number, size, case, each, *found[same[case], each]) for case, each in self.arms(size)]
-        return rows
+    def run(self, request: RunRequest) -> list[tuple]:
+        """A row for each trial: the run, size, case and method, its `TrialResult`, and each `DoseResult`."""
+        number, size, named = request
+        world = self.draw_world(number)
+        inert = self.population.is_inert(world)
+        arms = [(ALL_CASES[case].without_effects if inert else ALL_CASES[case], each) for case, each in named]
+        found: dict[tuple[Case, str], tuple] = {}
+        # Trials that people drop out of go round by round, which would slow the others.
+        for drops_out in (False, True):
+            distinct = [arm for arm in dict.fromkeys(arms) if arm[0].drops_out == drops_out]
+            found.update(zip(distinct, self._results(number, world, size, distinct), strict=True))
+        return [(number, size, *names, *found[arm]) for names, arm in zip(named, arms, strict=True)]
 
     def draw_world(self, number: int) -> DrawnWorld:
         return self.population.draw_world(self._generator(number, WORLD))
 
     def participants(
-        self, number: int, world: DrawnWorld, size: int, cases: Sequence[str]
+        self, number: int, world: DrawnWorld, size: int, cases: Sequence[Case]
     ) -> SimulatedParticipants:
         rng = self._generator(number, PEOPLE, size)
-        return SimulatedParticipants(self.population, world, cases, self.timetables[size], rng)
+        return SimulatedParticipants(self.population, world, cases, self.timetable(size), rng)
 
     def draws(self, number: int, size: int) -> np.ndarray:
-        return self._generator(number, DRAWS, size).random(len(self.timetables[size]))
+        return self._generator(number, DRAWS, size).random(size * self.design.decisions)
 
     def first_policy(self, method: str) -> Learned:
         """It is the same in every trial, and its `Policy` keeps what it made of the previous studies."""
@@ -103,45 +122,62 @@ class TrialSimulator:
         return np.random.default_rng(np.random.SeedSequence(self.design.seed, spawn_key=key))
 
     def _results(
-        self, number: int, world: DrawnWorld, size: int, arms: Sequence[tuple[str, str]]
-    ) -> Iterator[TrialResult]:
-        timetable = self.timetables[size]
+        self, number: int, world: DrawnWorld, size: int, arms: Sequence[tuple[Case, str]]
+    ) -> Iterator[tuple]:
+        timetable = self.timetable(size)
         at_once = min(MOST_POINTS_SIDE_BY_SIDE // len(timetable), MOST_PEOPLE_SIDE_BY_SIDE // size) or 1
         for start in range(0, len(arms), at_once):
             cases, methods = zip(*arms[start : start + at_once], strict=True)
             engines = [self.new_engine(method) for method in methods]
             people = self.participants(number, world, size, cases)
             run_trials(engines, people, timetable, self.draws(number, size))
-            for engine, outcomes in zip(engines, people.outcomes, strict=True):
-                yield self._result(engine, outcomes[~np.isnan(outcomes)], size)
+            for engine, outcomes, left, effects in zip(
+                engines, people.outcomes, people.dropped_out, people.effects, strict=True
+            ):
+                analyses = (value for each in self._primary_analyses(engine, effects) for value in each)
+                yield (*self._result(engine, outcomes[~np.isnan(outcomes)], left), *analyses)
 
-    def _result(self, engine: Engine, outcomes: np.ndarray, size: int) -> TrialResult:
+    def _result(self, engine: Engine, outcomes: np.ndarray, dropped_out: np.ndarray) -> TrialResult:
         assert engine.in_force is not None
         actions = engine.log.decisions.rows["action"]
-        trust = trust_in(self.study, engine.in_force.state.parameters)[self.states_seen].mean()
-        cost = self.study.costs[actions].sum() / len(outcomes)
-        prompts = np.count_nonzero(actions) / size
-        return TrialResult(outcomes.mean(), prompts, trust, *self._primary_analysis(engine), cost)
+        return TrialResult(
+            outcome=outcomes.mean(),
+            prompts=np.count_nonzero(actions) / len(dropped_out),
+            trust=trust_in(self.study, engine.in_force.state.parameters)[self.states_seen].mean(),
+            cost=self.study.costs[actions].sum() / len(outcomes),
+            dropout=dropped_out.mean(),
+            effective_size=effective_size(engine.in_force),
+        )
 
-    def _primary_analysis(self, engine: Engine) -> tuple[float, float, float]:
-        """The estimate, its standard error and its p-value, controlling for the state's usual outcome."""
-        study, rows = self.study, np.arange(engine.log.n_rows)
-        if study.n_actions != 2:
-            return np.nan, np.nan, np.nan
-        log = engine.log.view(rows, np.full(len(rows), engine.last_entry))
-        outcome = log.outcome
-        if study.known_rewards is not None:
-            outcome = np.append(np.array(study.known_rewards)[:, 0], np.nan)[log.next_state(study)]
-        try:
-            effect = wcls(
-                log.participant,
-                log.action,
-                log.probabilities[:, 1],
-                outcome,
-                available=log.is_decision,
-                controls=self.population.usual_outcomes(log.features),
-                numerator=study.policy.fallback_probabilities(2)[1],
-            )
-        except InputError:  # Too few participants, or outcomes that never vary.
-            return np.nan, np.nan, np.nan
-        return effect.estimate, effect.standard_error, effect.p_value
+    def _primary_analyses(self, engine: Engine, effects: np.ndarray) -> Iterator[DoseResult]:
+        """Each dose against no treatment, controlling for the outcome that the previous study predicts."""
+        study, (rows, features, probabilities) = self.study, engine.log.decisions
+        outcome, action = rows["outcome"], rows["action"]
+        if not study.reward.is_immediate:
+            log = engine.log.view(np.arange(len(rows)), np.full(len(rows), engine.last_entry))
+            outcome = log.outcome
+            if study.known_rewards is not None:
+                outcome = np.append(np.array(study.known_rewards)[:, 0], np.nan)[log.next_state(study)]
+        controls, fallback = self.population.baseline.predict(features), engine.limits[-1]
+        for dose in range(1, study.n_actions):
+            used = np.flatnonzero(rows["available"] & ((action == 0) | (action == dose)))
+            try:
+                found = wcls(
+                    rows["participant"][used],
+                    action[used] == dose,
+                    probabilities[used, dose] / (probabilities[used, 0] + probabilities[used, dose]),
+                    outcome[used],
+                    controls=controls[used],
+                    numerator=fallback[dose] / (fallback[0] + fallback[dose]),
+                )
+            except InputError:  # Too few participants, or outcomes that never vary.
+                yield DoseResult()
+                continue
+            truth = effects[used, dose - 1].mean()
+            missed = np.nan if np.isnan(truth) else float(not found.low <= truth <= found.high)
+            yield DoseResult(found.estimate, found.standard_error, found.p_value, truth, missed)
+
+
+def effective_size(learned: Learned) -> float:
+    """How many new decisions the previous studies count for in this policy, or NaN if it does not say."""
+    return float(np.sum(learned.state.parameters.get("effective_sizes", np.nan)))

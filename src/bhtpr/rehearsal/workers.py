@@ -1,11 +1,11 @@
-"""Numbered jobs on processes, as the engine is Python and threads would wait for each other."""
+"""Jobs on processes, as the engine is Python and threads would wait for each other."""
 
 import pickle
 import signal
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import FIRST_COMPLETED, wait
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -14,7 +14,8 @@ from bhtpr.errors import BhtprError
 
 # Workers that outlive a killed parent end after this long without work.
 IDLE_SECONDS = 20
-_job: Callable[[int], Any]
+JOBS_IN_HAND = 3
+_function: Callable[[Any], Any]
 
 
 def one_thread() -> threadpool_limits:
@@ -22,30 +23,41 @@ def one_thread() -> threadpool_limits:
     return threadpool_limits(1)
 
 
-def map_on_processes(job: Callable[[int], Any], count: int, workers: int) -> Generator[Any, None, None]:
-    """Yield job(0) to job(count - 1), in any order. Closing the iterator ends the workers."""
-    # The first is done here, so that kernels are compiled once and a plain error costs no start-up.
-    yield from map(job, range(count if workers == 1 else 1))
-    if workers > 1:
-        yield from _on_workers(job, iter(range(1, count)), workers)
+class Workers:
+    """This process and `count - 1` others, which last until the `with` block ends."""
 
+    def __init__(self, work: Callable[[Any], Any], count: int) -> None:
+        self._work, self._others, self._pool = work, count - 1, None
+        if self._others:
+            # Loky starts fresh interpreters and never imports the caller's script, so it needs no main guard.
+            from loky import ProcessPoolExecutor
 
-def _on_workers(job: Callable[[int], Any], numbers: Iterator[int], workers: int) -> Iterator[Any]:
-    # Loky starts fresh interpreters and never imports the caller's script, so it needs no main guard.
-    from loky import BrokenProcessPool, ProcessPoolExecutor
+            self._pool = ProcessPoolExecutor(
+                self._others, timeout=IDLE_SECONDS, initializer=_SentWhole(_start, work)
+            )
 
-    pool = ProcessPoolExecutor(workers, timeout=IDLE_SECONDS, initializer=_SentWhole(_start, job))
-    try:
-        running = {pool.submit(_work, number) for number in islice(numbers, 2 * workers)}
-        while running:
-            # An untimed wait sleeps through Ctrl-C once Polars has installed its signal handler.
-            done, running = wait(running, 0.1, FIRST_COMPLETED)
-            running |= {pool.submit(_work, number) for number in islice(numbers, len(done))}
-            yield from (future.result() for future in done)
-    except BrokenProcessPool as error:
-        raise BhtprError("A worker was ended, perhaps for lack of memory. Try fewer workers.") from error
-    finally:
-        pool.shutdown(kill_workers=True)
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
+
+    def map(self, jobs: Iterable[Any]) -> Iterator[Any]:
+        """Yield each job's result, in any order."""
+        waiting, running = deque(jobs), set[Future]()
+        try:
+            while waiting or running:
+                # The others have jobs in hand for as long as this process is busy, but few near the end.
+                while self._pool and len(running) < min(JOBS_IN_HAND * self._others, len(waiting) - 1):
+                    running.add(self._pool.submit(_work, waiting.popleft()))
+                if waiting:
+                    yield self._work(waiting.popleft())
+                # An untimed wait sleeps through Ctrl-C once Polars has installed its signal handler.
+                done, running = wait(running, 0 if waiting else 0.1, FIRST_COMPLETED)
+                yield from (future.result() for future in done)
+        except BrokenExecutor as error:
+            raise BhtprError("A worker was ended, perhaps for lack of memory. Try fewer workers.") from error
 
 
 class _SentWhole(partial):
@@ -55,12 +67,12 @@ class _SentWhole(partial):
         return pickle.loads, (pickle.dumps(partial(self.func, *self.args)),)
 
 
-def _start(job: Callable[[int], Any]) -> None:
-    global _job
-    _job = job
+def _start(work: Callable[[Any], Any]) -> None:
+    global _function
+    _function = work
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     one_thread()
 
 
-def _work(number: int) -> Any:
-    return _job(number)
+def _work(job: Any) -> Any:
+    return _function(job)

@@ -1,69 +1,88 @@
 """The rehearsal's page and its plots."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from bhtpr.rehearsal.results import SIGNIFICANCE, Rehearsal
+from bhtpr.experiments.intervals import Interval
+from bhtpr.rehearsal.findings import SIGNIFICANCE, TARGET_POWER
+from bhtpr.rehearsal.results import Rehearsal
 from bhtpr.report.page import write_page
 from bhtpr.report.rehearsal_words import CASE_NAMES, Words, method_name
-from bhtpr.report.style import GREY, legend_below, line_style, new_figure, plain
+from bhtpr.report.style import GREY, legend_below, line_style, new_figure, plain, plot_band
 
 MARKERS = "osD^v"
+MOST_ACTIONS_PLOTTED = 6
 
 
-def gains_figure(rehearsal: Rehearsal) -> Figure:
-    """Each learner's gain over the fixed-probability trial, case by case."""
-    figure, panels = new_figure(2, 2, panel=(4.6, 2.2), sharex=True, sharey=True)
-    for axes, (case, result) in zip(panels, rehearsal.cases.items(), strict=True):
-        axes.axvline(0, color=GREY, linewidth=1)
-        for index, (method, performance) in list(enumerate(result.methods.items()))[1:]:
-            gain, colour, name = performance.against_fixed, line_style(index)["color"], method_name(method)
-            axes.plot([gain.range_low, gain.range_high], [name, name], color=colour, linewidth=2)
-            axes.plot(gain.mean, name, MARKERS[index % len(MARKERS)], color=colour, markersize=8)
-        axes.set_title(CASE_NAMES[case], fontsize=11)
-        axes.set_ylim(len(result.methods) - 1.5, -0.5)
-        axes.xaxis.set_major_locator(MaxNLocator(6))
-    words = Words(rehearsal)
-    label = f"Gain over a fixed probability, in {words.outcome_name}" + ", after costs" * words.has_cost
-    figure.supxlabel(plain(label), fontsize=10)
+def drift_figure(rehearsal: Rehearsal) -> Figure:
+    """Gain, false positives and the previous study's weight, as the truth moves away from that study."""
+    figure, (gain, errors, worth) = new_figure(1, 3, panel=(3.2, 3.2))
+    for index, method in enumerate(rehearsal.methods):
+        points = [point for point in rehearsal.drift if point.method == method]
+        strengths, name, marks = [point.strength for point in points], method_name(method), _marks(index)
+        style = line_style(index) | marks
+        if method == rehearsal.learner:
+            ranges = np.array(
+                [(each.gain.mean, each.gain.range_low, each.gain.range_high) for each in points]
+            )
+            plot_band(gain, strengths, Interval(*ranges.T), name, index, **marks)
+        else:
+            gain.plot(strengths, [point.gain.mean for point in points], label=plain(name), **style)
+        if method in ("fixed", rehearsal.learner):
+            known = {point.strength + 0.02 * index - 0.04: point.false_positives for point in points}
+            _plot_shares(errors, {at: share for at, share in known.items() if share}, **style)
+        if any(point.effective_size > 0 for point in points):
+            worth.plot(strengths, [point.effective_size for point in points], **style)
+    errors.axhline(SIGNIFICANCE, color=GREY, linewidth=1, linestyle=":")
+    errors.set_ylim(0, max(errors.get_ylim()[1], 3 * SIGNIFICANCE))
+    worth.set_ylim(bottom=0)
+    titles = "Gain over a fixed probability", "False positives", "Prior's effective sample size"
+    for axes, title in zip((gain, errors, worth), titles, strict=True):
+        axes.set_title(title, fontsize=11)
+        axes.set_xticks([-1, 0, 1], ["reversed", "gone", "as expected"])
+        axes.set(xlabel="True effect", xlim=(-1.15, 1.15))
+    worth.set_ylabel("Decisions")
+    legend_below(figure, len(rehearsal.methods))
     return figure
 
 
 def power_figure(rehearsal: Rehearsal) -> Figure:
-    figure, (power, false_positives) = new_figure(1, 2)
-    sizes = sorted({row.participants for row in rehearsal.power})
-    for index, method in enumerate(rehearsal.methods):
-        rows = [row for row in rehearsal.power if row.method == method]
-        places = np.array([sizes.index(row.participants) for row in rows]) + 0.06 * (index - 2)
-        style = line_style(index)
-        for axes, field in ((power, "power"), (false_positives, "false_positives")):
-            mean, low, high = np.array([getattr(row, field) for row in rows]).T
-            axes.errorbar(
-                places,
-                mean,
-                [mean - low, high - mean],
-                marker=MARKERS[index % len(MARKERS)],
-                label=method_name(method),
-                elinewidth=1,
-                **style,
-            )
-    for axes, title, target in (
-        (power, "Power, if the previous study is right", 0.8),
-        (false_positives, "False positives, if the effect is gone", SIGNIFICANCE),
-    ):
-        axes.axhline(target, color=GREY, linewidth=1, linestyle=":")
-        axes.set_title(title, fontsize=11)
-        axes.set_xticks(range(len(sizes)), [f"{size:,}" for size in sizes], rotation=60 * (len(sizes) > 8))
-        axes.set(xlabel="Participants", xlim=(-0.5, len(sizes) - 0.5))
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    power.set_ylim(0, 1.03)
-    false_positives.set_ylim(0, max(false_positives.get_ylim()[1], 3 * SIGNIFICANCE))
-    false_positives.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 5, 10]))
-    legend_below(figure, len(rehearsal.methods))
+    """A panel for each dose, with the methods that were simulated in every run."""
+    actions = rehearsal.study.action_names[1 : 1 + MOST_ACTIONS_PLOTTED]
+    columns = min(len(actions), 2)
+    figure, panels = new_figure(-(-len(actions) // columns), columns)
+    shown = ("fixed", rehearsal.learner, rehearsal.study.policy.method)
+    for axes in panels[len(actions) :]:
+        axes.remove()
+    for axes, action in zip(panels, actions, strict=False):
+        for index, method in enumerate(rehearsal.methods):
+            if method in shown:
+                rows = (row for row in rehearsal.power if (row.method, row.action) == (method, action))
+                style = line_style(index) | _marks(index) | {"label": plain(method_name(method))}
+                _plot_shares(axes, {row.participants: row.power for row in rows}, **style)
+        axes.axhline(TARGET_POWER, color=GREY, linewidth=1, linestyle=":")
+        axes.set(xlabel="Participants", ylabel="Power", ylim=(0, 1.03))
+        axes.set_xlim(0, 1.08 * rehearsal.power[-1].participants)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+        axes.set_title(plain(action) * (len(actions) > 1), fontsize=11, wrap=True)
+    legend_below(figure, 2)
     return figure
+
+
+def _marks(index: int) -> dict[str, Any]:
+    return {"marker": MARKERS[index % len(MARKERS)], "markersize": 5}
+
+
+def _plot_shares(axes: Axes, shares: dict[float, Interval], **style: Any) -> None:
+    mean, low, high = np.array([*shares.values()]).reshape(-1, 3).T
+    axes.errorbar([*shares], mean, [mean - low, high - mean], elinewidth=1, **style)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
 
 
 def write_rehearsal(rehearsal: Rehearsal, path: str | Path) -> None:
@@ -78,6 +97,6 @@ def write_rehearsal(rehearsal: Rehearsal, path: str | Path) -> None:
         case_names=CASE_NAMES,
         limits=study.policy.limits(study.n_actions),
         fallback=study.policy.fallback_probabilities(study.n_actions),
-        gains=gains_figure(rehearsal),
-        power=power_figure(rehearsal) if rehearsal.power else None,
+        drift=drift_figure(rehearsal),
+        power=power_figure(rehearsal),
     )

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from bhtpr import __version__
 from bhtpr.experiments.intervals import Interval
 from bhtpr.rehearsal.design import GROWTH_BETWEEN_UPDATES
-from bhtpr.rehearsal.results import Difference, Rehearsal
+from bhtpr.rehearsal.findings import TARGET_POWER, Difference, NeededSize
+from bhtpr.rehearsal.results import Rehearsal
 
 METHOD_NAMES = {
     "fixed": "Fixed probability",
@@ -16,12 +18,16 @@ METHOD_NAMES = {
 }
 CASE_NAMES = {
     "right": "The previous study is right",
-    "partly-wrong": "It is wrong in half of the states",
-    "effect-gone": "The treatment effect is gone",
-    "reversed": "The treatment effect is reversed",
+    "partly-wrong": "The effect is reversed in half of the situations",
+    "effect-gone": "The effect is gone",
+    "reversed": "The effect is reversed",
+    "new-baseline": "The baseline is new",
+    "habituation": "People get used to doses",
+    "dropout": "Doses drive people to drop out",
 }
 FEW_PARTICIPANTS = 20
 FEW_RUNS = 100
+LIKELY = 0.5
 
 
 def method_name(method: str) -> str:
@@ -48,52 +54,132 @@ class Words:
         mean, low, high = (self.amount(value, sign) for value in interval[:3])
         return f"{mean} ({low} to {high})"
 
-    @staticmethod
-    def count(interval: Interval) -> str:
-        return f"{interval.mean:.1f} ({interval.low:.1f} to {interval.high:.1f})"
+    def gain(self, difference: Difference) -> str:
+        """The mean, and where 95% of single trials fall."""
+        return self.outcome(Interval(difference.mean, difference.range_low, difference.range_high), "+")
 
     @staticmethod
     def share(interval: Interval) -> str:
-        return f"{interval.mean:.1%} ({100 * interval.low:.0f} to {100 * interval.high:.0f})"
+        return f"{interval.mean:.0%} ({100 * interval.low:.0f} to {100 * interval.high:.0f})"
 
-    def finding(self, case: str) -> str:
-        result = self._rehearsal.cases[case]
-        leader, close = result.leader, [method_name(method) for method in result.not_told_apart]
-        gaps = {
-            method_name(method): self._rehearsal.difference(case, leader, method).mean
-            for method in result.methods
-            if method != leader and method not in result.not_told_apart
-        }
-        beaten = [f"{name} (by {self.amount(gap)})" for name, gap in gaps.items()]
-        if not beaten:
-            return "The data cannot tell the methods apart on outcome: none is reliably the best."
-        text = f"{method_name(leader)} did best on average, and reliably beat {_listed(beaten, 'and')}."
-        if close:
-            text += f" The data cannot tell it apart from {_listed(close, 'or')}:"
-            text += " whichever leads on average, a single trial could go either way."
+    def answers(self) -> dict[str, str]:
+        return {"Method": self._method(), "Participants": self._participants(), "Risk": self._risk()}
+
+    def _method(self) -> str:
+        rehearsal, found = self._rehearsal, self._rehearsal.recommendation
+        learner, own = method_name(found.learner), rehearsal.study.policy.method
+        if found.method == "fixed":
+            text = (
+                f"Use a fixed probability. Even if {self._premise}, adapting gains too little to matter in "
+                f"most trials: {self.amount(found.gain.mean, '+')} {self.outcome_name} on average, with {learner}."
+            )
+        else:
+            text = (
+                f"Use {learner}. If {self._premise}, it adds {self.amount(found.gain.mean)} {self.outcome_name} "
+                f"over a fixed probability, and is ahead in {found.gain.ahead:.0%} of trials. Over all the "
+                "cases, no other method gains more by enough to matter."
+            )
+        return text + f' Set method = "{found.method}" in the study file.' * (found.method != own)
+
+    @property
+    def _premise(self) -> str:
+        return "the previous study is right" if self._rehearsal.effect is None else "the effect is as stated"
+
+    def _participants(self) -> str:
+        rehearsal, found = self._rehearsal, self._rehearsal.recommendation
+        planned = [row for row in rehearsal.power if row[:2] == (rehearsal.plan.participants, found.method)]
+        if all(row.failed == 2 * row.runs for row in rehearsal.power):
+            return "No simulated trial could be analysed: too few participants, or outcomes that never vary."
+        powers = _listed([f"{row.power.mean:.0%}{self._for(row.action)}" for row in planned], "and")
+        text = " ".join(map(self._needed, found.sizes))
+        if any(each.participants != rehearsal.plan.participants for each in found.sizes):
+            text += f" The planned {rehearsal.plan.participants:,} give {powers}."
+        if rehearsal.effect is None and any(each.participants is None for each in found.sizes):
+            text += " To plan for an effect of your own choice, give --effect." * bool(
+                rehearsal.study.reward.column
+            )
         return text
 
-    def analysis_finding(self) -> str:
-        rehearsal, size = self._rehearsal, self._rehearsal.plan.participants
-        planned = {row.method: row for row in rehearsal.power if row.participants == size}
-        method = rehearsal.study.policy.method
-        if planned[method].failed == 2 * rehearsal.runs:
-            return "No simulated trial could be analysed: too few participants, or outcomes that never vary."
-        own, fixed = planned[method], planned["fixed"]
-        text = (
-            f"With {size:,} participants and {method_name(method)}, the primary analysis has "
-            f"{own.power.mean:.0%} power and {own.false_positives.mean:.1%} false positives"
-        )
-        if method != "fixed":
-            text += f", against {fixed.power.mean:.0%} and {fixed.false_positives.mean:.1%}"
-            text += " with a fixed probability"
-        inflated = [f"{method_name(r.method)} at {r.participants:,}" for r in rehearsal.power if r.inflated]
-        if inflated:
-            return (
-                f"{text}. False positives are above 5% beyond simulation error for {', '.join(inflated)} "
-                "participants. Confirm with more runs before relying on that design."
+    def _needed(self, size: NeededSize) -> str:
+        target = f"{TARGET_POWER:.0%} power{self._for(size.action)}"
+        if size.participants is None:
+            return f"No size tried reaches {target}: {size.largest_tried:,} give {self.share(size.power)}."
+        return f"Enrol {size.participants:,} for {target}: the simulated power is {self.share(size.power)}."
+
+    def _for(self, action: str) -> str:
+        return f" for {action}" * (self._rehearsal.study.n_actions > 2)
+
+    def _risk(self) -> str:
+        found = self._rehearsal.recommendation
+        risk, learner = found.risk, method_name(found.learner)
+        worst, doses = (CASE_NAMES[case].lower() for case in (risk.case, risk.dose_case))
+        text = "A fixed probability does not rely on the previous study. " * (found.method == "fixed")
+        if risk.gain.mean < -self._rehearsal.negligible_gain:
+            text += (
+                f"At worst, if {worst}, {learner} loses {self.amount(-risk.gain.mean)} {self.outcome_name}."
             )
-        return f"{text}. No false-positive rate is above 5% by more than simulation error."
+        else:
+            text += (
+                f"In no case does {learner} lose enough to matter on average. Its worst is "
+                f"{self.amount(risk.gain.mean, '+')}, if {worst}."
+            )
+        unlucky = min(
+            each.methods[found.learner].against_fixed.range_low for each in self._rehearsal.cases.values()
+        )
+        if unlucky < -self._rehearsal.negligible_gain:
+            text += f" One unlucky trial can lose {self.amount(-unlucky)}."
+        if round(risk.extra_doses, 1) <= 0:
+            return f"{text} It sends no extra doses."
+        return f"{text} It sends up to {risk.extra_doses:.1f} extra doses to each person, if {doses}."
+
+    def effect_source(self) -> str:
+        rehearsal, sd = self._rehearsal, self._rehearsal.previous.outcome_sd
+        if rehearsal.effect is None:
+            return "drawn for each trial from their posterior given the previous study, shrunk towards none"
+        doses = zip(rehearsal.effect, rehearsal.study.action_names[1:], strict=True)
+        sizes = [
+            f"{size:.3g} ({size / (sd or 1):.2g} standard deviations){self._for(name)}"
+            for size, name in doses
+        ]
+        return f"stated as {_listed(sizes, 'and')}, for everyone"
+
+    def protocol(self) -> str:
+        rehearsal, found = self._rehearsal, self._rehearsal.recommendation
+        study, plan, previous = rehearsal.study, rehearsal.plan, rehearsal.previous
+        floors, ceilings = study.policy.limits(study.n_actions)
+        if found.method == "fixed":
+            chances = zip(
+                study.policy.fallback_probabilities(study.n_actions), study.action_names, strict=True
+            )
+            rule = "fixed probabilities of " + _listed([f"{p:.3g} for {name}" for p, name in chances], "and")
+        else:
+            rule = (
+                f"the adaptive method “{found.method}”, which keeps each dose's probability between "
+                f"{floors[1]:.3g} and {ceilings[1]:.3g}"
+            )
+        powers = [
+            f"{each.participants or each.largest_tried:,} participants gave a power of {each.power.mean:.0%}"
+            f"{self._for(each.action)} (95% interval {each.power.low:.0%} to {each.power.high:.0%})"
+            for each in found.sizes
+        ]
+        planned = (row for row in rehearsal.power if row[:2] == (plan.participants, found.method))
+        errors = [f"{row.false_positives.mean:.1%}{self._for(row.action)}" for row in planned]
+        text = (
+            f"Each participant has {plan.decisions:,} decision points, at which treatment is randomized with "
+            f"{rule}. The primary analysis tests each dose's average effect against no treatment by weighted and "
+            f"centred least squares, two-sided at 5%. We simulated up to {rehearsal.runs:,} trials for each design "
+            f"(bhtpr {__version__}, seed {plan.seed}), modelling participants on a previous study of "
+            f"{previous.participants:,} people. Effects were {self.effect_source()}. With no dropout, "
+            f"{_listed(powers, 'and')}. With no effect and {plan.participants:,} participants, the false-positive "
+            f"rate was {_listed(errors, 'and')}."
+        )
+        if found.method == "fixed":
+            return text
+        return text + (
+            f" Against a fixed probability at that size, the mean gain in {self.outcome_name} was "
+            f"{self.amount(found.gain.mean, '+')}. It was {self.amount(found.risk.gain.mean, '+')} in the worst "
+            f"of {len(rehearsal.cases) - 1} cases in which the previous study misleads."
+        )
 
     def cost_note(self) -> list[str]:
         study = self._rehearsal.study
@@ -114,45 +200,50 @@ class Words:
 
     def assumptions(self) -> list[str]:
         """What this study file made the rehearsal assume."""
-        study, previous, found = self._rehearsal.study, self._rehearsal.previous, []
+        previous, found = self._rehearsal.previous, []
         if previous.others:
             found.append(
                 f"Participants are modelled on {previous.name}, and the cases say how far it is right. "
                 f"The learners also got {_listed(previous.others, 'and')}."
             )
-        if any(variable.is_number and variable.column for variable in study.state):
-            found.append("The learners got numbers uncut, as real values from the previous study.")
-            if cuts := [f"{name} at {cut:.12g}" for name, cut in previous.cuts.items()]:
-                found[-1] += (
-                    f" The simulated worlds see only their side of a cut: {', '.join(cuts)}. That favours "
-                    "BHTPR, which makes the same cuts."
-                )
-        if derived := [variable.title for variable in study.state if variable.recent]:
+        if previous.steered:
             found.append(
-                f"The learners got {_listed(derived, 'and')} as in a live trial, but recent treatment and "
-                "outcomes change nothing in the simulated worlds."
+                f"Treatment steers the next value of {_listed(previous.steered, 'and')}, as it did before."
             )
         return [*found, self.updates()]
 
     def cautions(self) -> list[str]:
         rehearsal, previous = self._rehearsal, self._rehearsal.previous
         cautions = [f"Previous study: {note}" for note in previous.notes]
+        if rehearsal.effect is None and previous.chance_of_no_effect > LIKELY:
+            cautions.append(
+                "The previous study shows no clear effect, so treatment changes nobody's outcome in about "
+                f"{previous.chance_of_no_effect:.0%} of the simulated worlds. That does not show that there is none."
+            )
+        if inflated := [
+            f"{method_name(r.method)} at {r.participants:,}" for r in rehearsal.power if r.inflated
+        ]:
+            cautions.append(
+                f"False positives are above 5% beyond simulation error for {_listed(inflated, 'and')} "
+                "participants. Confirm with more runs before relying on that design."
+            )
         if previous.participants < FEW_PARTICIPANTS:
             cautions.append(
-                f"The previous study has only {previous.participants} participants. The simulated worlds "
-                "differ widely, and their noise counts as real effects, which flatters power and learning."
+                f"The previous study has only {previous.participants} participants, and every simulated person "
+                "resembles one of them."
             )
         if previous.states_seen < rehearsal.study.n_states:
             cautions.append(
                 f"The previous study saw {previous.states_seen:,} of {rehearsal.study.n_states:,} states. "
-                "Simulated participants never enter the others."
+                "The rehearsal says nothing of the others."
             )
-        if previous.published_actions:
+        if previous.published_actions and rehearsal.effect is None:
             cautions.append(
                 f"The previous study never tried {', '.join(previous.published_actions)}. Its effect is "
-                "drawn from the published estimate, and is the same in every state."
+                "drawn around the published estimate, shrunk towards none."
             )
-        if unknown := [name for name in previous.untried_actions if name not in previous.published_actions]:
+        unknown = [name for name in previous.untried_actions if name not in previous.published_actions]
+        if unknown and rehearsal.effect is None:
             cautions.append(
                 f"The previous study never tried {', '.join(unknown)}. Its effects are "
                 "drawn at random, and the power describes those draws, not evidence."

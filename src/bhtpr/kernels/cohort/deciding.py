@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.cohort.timelines import NONE, neighbours
+from bhtpr.kernels.cohort.timelines import NONE, link_rows, neighbours
 from bhtpr.kernels.jit import allocating_kernel, inlined
 from bhtpr.kernels.sampling import choose
 
@@ -147,3 +147,31 @@ def decide(
                 probabilities[index, action] = limits[FALLBACK, action] if row.available else action == 0
         row.action = choose(probabilities[index], row.draw)
     return probabilities
+
+
+@allocating_kernel
+def decide_and_link(
+    new: np.ndarray,
+    features: np.ndarray,
+    preferences: np.ndarray,
+    rules: tuple,
+    rows: np.ndarray,
+    participants: np.ndarray,
+    probabilities: np.ndarray,
+    first: int,
+    last: int,
+    per_day: int,
+    longest_day: float,
+) -> None:
+    """`decide` and then `link_rows` for each new row in turn, so that caps count the ones before it."""
+    limits, caps, step, longest_jump, run_in, pause = rules
+    for index in range(first, last):
+        at = index - first
+        row, context, wanted = new[at : at + 1], features[at : at + 1], preferences[at : at + 1]
+        found = decide(
+            row, context, wanted, rows, participants, limits, caps, step, longest_jump, run_in, pause
+        )
+        rows[index] = new[at]
+        for action in range(found.shape[1]):
+            probabilities[index, action] = found[0, action]
+        link_rows(rows, participants, probabilities, index, index + 1, per_day, longest_day)

@@ -1,72 +1,104 @@
-"""The worlds that the previous study leaves plausible, and the ways in which it could be wrong."""
+"""All that the simulated worlds take from the previous study. docs/rehearsal-model.md has the equations."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bhtpr.engine.policies.no_transfer import NoTransferPolicy
 from bhtpr.engine.tables import FinishedStudy
-from bhtpr.rehearsal.world.dynamics import Dynamics
-from bhtpr.rehearsal.world.outcomes import OutcomeModel
-from bhtpr.rehearsal.world.pilot import Contexts, Pilot
+from bhtpr.rehearsal.world.baseline import Baseline
+from bhtpr.rehearsal.world.cases import BASELINE_SHIFT
+from bhtpr.rehearsal.world.contexts import Contexts
+from bhtpr.rehearsal.world.effects import EffectPosterior, Effects, stated_effects
+from bhtpr.rehearsal.world.outcomes import OutcomeFamily
+from bhtpr.rehearsal.world.pilot import Pilot
 from bhtpr.study.spec import Study
+from bhtpr.study.variables import range_of
 
-CASES = ("right", "partly-wrong", "effect-gone", "reversed")
+
+class Region(NamedTuple):
+    """Some ranges of one variable, or with no variable every other participant."""
+
+    column: int | None
+    edges: np.ndarray
+    chosen: np.ndarray
+
+    def holds(self, features: np.ndarray, people: np.ndarray) -> np.ndarray:
+        if self.column is None:
+            return people % 2 == 0
+        values = features[..., self.column]
+        return self.chosen[range_of(values.ravel(), self.edges)].reshape(values.shape)
 
 
 class DrawnWorld(NamedTuple):
     weights: np.ndarray  # of the previous participants
-    chances: np.ndarray
-    means: np.ndarray  # of each pair's outcome
-    availability: np.ndarray  # in each state
-    # In each case, for each pair, the previous study's pair whose dynamics and outcome it has.
-    acts_as: dict[str, np.ndarray]
+    effects: Effects
+    wrong: Region  # where the effect is reversed, if it is partly wrong
 
 
 class Population:
-    def __init__(self, study: Study, table: FinishedStudy, availability: float | None) -> None:
+    def __init__(
+        self, study: Study, table: FinishedStudy, availability: float | None = None, effect: Any = None
+    ) -> None:
         self.pilot = pilot = Pilot(study, table)
-        self.contexts = Contexts(study, pilot)
-        self.outcomes = OutcomeModel(pilot)
-        # A published estimate tells of the outcome alone.
-        self.dynamics = Dynamics(pilot, like_untreated=list(self.outcomes.published))
-        self._availability = availability
-        self._neighbours = np.arange(pilot.study.n_states)
-        self._neighbours[pilot.states] = np.roll(pilot.states, -1)
-        ranking = _ranking(pilot)
-        self._opposites = np.take_along_axis(ranking[:, ::-1], np.argsort(ranking, axis=1), axis=1)
+        self.availability = availability
+        self.stated = None if effect is None else stated_effects(pilot, effect)
+        self.contexts, self.posterior = Contexts(pilot), EffectPosterior(pilot)
+        self.basis = self.posterior.basis
+        self.baseline = baseline = Baseline(pilot, self.basis)
+        # What a dose does to later outcomes through a category. A stated effect is the only one.
+        self.through_moved, self.through_fixed = (
+            baseline.clear_slopes(columns if effect is None else [])
+            for columns in (self.contexts.moved, self.contexts.fixed)
+        )
+
+        mean = self.posterior.mean
+        effects = self.basis.terms(pilot.log.features) @ mean.immediate
+        # For each row, what the previous study's doses added on average.
+        self.added = effects @ pilot.dose_shares + mean.delayed * pilot.dose_shares.sum()
+        self.by_row = baseline.by_row - baseline.terms @ (self.through_moved + self.through_fixed)
+        room = np.nanmax(pilot.outcome) + np.nanmin(pilot.outcome) - 2 * baseline.mean
+        self.baseline_change = np.copysign(BASELINE_SHIFT * pilot.sd, room) - 2 * baseline.by_context
+
+        fitted = baseline.by_row.copy()
+        if study.reward.is_immediate:
+            fitted += (effects * (pilot.log.action[:, None] == np.arange(1, study.n_actions))).sum(axis=1)
+            fitted -= effects @ pilot.dose_shares
+        self.outcomes = OutcomeFamily(pilot.outcome[pilot.scored], fitted[pilot.scored])
+        self.opposites = _opposites(pilot) if self.contexts.steered or self.contexts.is_chain else None
 
     def draw_world(self, rng: np.random.Generator) -> DrawnWorld:
-        """A Bayesian bootstrap over the previous participants, and each case built on it."""
-        pilot, study = self.pilot, self.pilot.study
-        weights = rng.dirichlet(np.ones(pilot.n_participants)) * pilot.n_participants
-        chances, means = self.dynamics.draw_chances(weights, rng), self.outcomes.draw_means(weights, rng)
-        availability = self.dynamics.availability(weights)
-        if self._availability is not None:
-            availability[:] = self._availability
+        weights, wrong = rng.dirichlet(np.ones(self.pilot.n_participants)), self._draw_region(rng)
+        effects = self.posterior.draw(rng) if self.stated is None else self.posterior.constant(self.stated)
+        return DrawnWorld(weights, effects, wrong)
 
-        untreated = np.arange(study.n_states)[:, None] * study.n_actions
-        right, opposite = untreated + np.arange(study.n_actions), untreated + self._opposites
-        wrong = rng.choice(pilot.states, (len(pilot.states) + 1) // 2, replace=False)
-        partly_wrong = right.copy()
-        partly_wrong[wrong] = opposite[self._neighbours[wrong]]
-        cases = right, partly_wrong, np.broadcast_to(untreated, right.shape), opposite
-        acts_as = {case: pairs.ravel() for case, pairs in zip(CASES, cases, strict=True)}
-        return DrawnWorld(weights, chances, means, availability, acts_as)
+    def is_inert(self, world: DrawnWorld) -> bool:
+        """Whether treatment changes nothing that a case could change."""
+        return world.effects.are_none and self.opposites is None
 
-    def usual_outcomes(self, features: np.ndarray) -> np.ndarray:
-        """The previous study's mean outcome in each row's state."""
-        return self.outcomes.state_means[self.pilot.study.states_of(features)]
+    def _draw_region(self, rng: np.random.Generator) -> Region:
+        """Half of the levels of a category, or one side of a number's median."""
+        study, features = self.pilot.study, self.pilot.log.features
+        varied = [at for at, each in enumerate(study.state) if each.column and np.ptp(features[:, at])]
+        if not varied:
+            return Region(None, np.zeros(0), np.zeros(0))
+        column = int(rng.choice(varied))
+        variable, values = study.state[column], features[:, column]
+        middle = max(float(np.median(values)), values[values > values.min()].min())
+        edges = np.array([middle]) if variable.is_number else variable.edges
+        seen = rng.permutation(np.unique(range_of(values, edges)))
+        return Region(column, edges, np.isin(np.arange(len(edges) + 1), seen[: (len(seen) + 1) // 2]))
 
 
-def _ranking(pilot: Pilot) -> np.ndarray:
-    """(states, actions): the actions from worst to best. Two swap places whichever is better."""
+def _opposites(pilot: Pilot) -> np.ndarray:
+    """(states, actions): the action as far from the worst as each is from the best. Two swap places."""
     study = pilot.study
     states = np.arange(study.n_states, dtype=np.int32)
     if study.n_actions == 2:
-        return np.tile((0, 1), (len(states), 1))
+        return np.tile((1, 0), (len(states), 1))
     policy = NoTransferPolicy(study, ())
     newcomers = np.full(len(states), np.iinfo(np.int32).max, np.int32)
     fitted = policy.update(policy.start(), pilot.log)
     preferences = policy.preferences(fitted, study.features_in(states), states, newcomers)
-    return np.argsort(preferences, axis=1, kind="stable")
+    ranking = np.argsort(preferences, axis=1, kind="stable")
+    return np.take_along_axis(ranking[:, ::-1], np.argsort(ranking, axis=1), axis=1)
