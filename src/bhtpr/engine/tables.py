@@ -11,6 +11,7 @@ from bhtpr.engine.log import Log
 from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.propensities import PERIODS, grouped, probabilities_of
 from bhtpr.errors import InputError
+from bhtpr.files.tables import FRAME_ROWS
 from bhtpr.kernels.cohort.timelines import NONE, TRACE_DECAY, discounted_sums
 from bhtpr.study.linking import episode_outcomes
 from bhtpr.study.previous import MAX_PREVIOUS_STUDIES
@@ -40,7 +41,7 @@ class FinishedStudy(NamedTuple):
         names = ("participant", "episode", "features", "available", "action", "outcome", "linked", "ends")
         rows = {name: getattr(records, name) for name in names} | {"probabilities": probabilities}
         rows["time"] = records.time.astype(np.int64) - (records.time.min() if len(records.time) else 0)
-        found = cls.from_rows(study, Path(records.source).name, rows)
+        found = cls.from_rows(study, Path(records.source).name.removesuffix(FRAME_ROWS), rows)
         return found._replace(
             notes=(*records.notes, *found.notes, *_wild_outcomes(study, records, found.log))
         )

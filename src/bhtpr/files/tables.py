@@ -21,6 +21,8 @@ from bhtpr.files.typed_tables import Frame, ParquetFile, Workbook
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 MAX_ROWS = 2**31 - 1
+# After a frame's name in a message that gives a row.
+FRAME_ROWS = " (first row 0)"
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
@@ -45,7 +47,7 @@ class Table:
         # Among text, a workbook's true number 1.234 arrives as "1.234", so there a point never groups digits.
         self.notation = Notation(decimal_mark, stated=decimal_mark == ".") if decimal_mark else PLAIN
         self.is_file = isinstance(source, str | os.PathLike)
-        self.name = str(source) if self.is_file else "data frame (first row 0)"
+        self.name = str(source) if self.is_file else f"data frame{FRAME_ROWS}"
         if not self.is_file:
             if not isinstance(source, pl.DataFrame | pl.LazyFrame) and not hasattr(source, "itertuples"):
                 raise InputError(f"Give a path or a pandas or Polars frame, not a {type(source).__name__}.")
