@@ -43,6 +43,21 @@ def test_every_spelling_of_a_call_logs_the_same(frame, ids):
     assert ours.export()["state", "reward"].rows() == [(0, 1), (3, None), (0, 3)]
 
 
+def test_several_time_columns_are_never_taken_for_several_people():
+    text = study_text("[time]\ncycles = {slot = [1, 2, 3]}").replace(
+        'time = "point"', 'time = ["day", "slot"]'
+    )
+    cohort = Cohort(Study.from_text(text))
+    with pytest.raises(InputError, match="could be one decision point"):
+        cohort.decide(["a", "b"], [5, 2], HOME)
+    cohort.decide(["a", "b"], {"day": 5, "slot": 2}, HOME)
+    cohort.decide(["a", "b"], pl.DataFrame({"day": [6, 7], "slot": [1, 3]}), HOME)
+    cohort.decide(["c"], ["1970-01-03", 1], HOME)
+    cohort.decide(["d", "e"], np.array([5, 2]), HOME | {"steps": np.ma.masked_equal([0, -1], -1)})
+    assert cohort.export()["time"].to_list() == [16, 18, 16, 23, 6, 5, 2]
+    assert cohort.export()["reason"][-1] == "missing context"
+
+
 def test_timestamps_may_be_text_datetimes_or_numpy():
     cohort = Cohort(make_study('[time]\nmax_gap = "18h"'))
     cohort.decide(["a", "b"], "2027-01-01T09:00:00+01:00", HOME)

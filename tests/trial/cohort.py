@@ -1,9 +1,11 @@
 """A small synthetic study, and simulated people for whom a prompt helps at home and harms away."""
 
+from unittest.mock import patch
+
 import numpy as np
 import polars as pl
 
-from bhtpr import Study
+from bhtpr import Study, Trial
 
 STUDY = """
 name = "Walking prompts"
@@ -37,6 +39,12 @@ def study_text(policy="", top="", columns="", reward=""):
 
 def make_study(policy="", **parts):
     return Study.from_text(study_text(policy, **parts))
+
+
+def seeded_trial(study, previous, db):
+    """With the same secret seed each time, so that a test's draws never vary."""
+    with patch("bhtpr.trial.trial.secrets", token_hex=lambda size: "5e" * size):
+        return Trial.create(study, previous, db=db, keep_schedule=False)
 
 
 def context_of(rng):

@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing
 import pytest
 from sqlalchemy import text
 
-from bhtpr import Study, Trial
+from bhtpr import Study
 from bhtpr.trial.store.locating import locate
-from tests.trial.cohort import make_study, previous_table
+from tests.trial.cohort import make_study, previous_table, seeded_trial
 from tests.trial.server import Server, empty_database
 
 
@@ -37,7 +37,7 @@ def new_trial(db):
         def create(study="", effect=1.0):
             study = study if isinstance(study, Study) else make_study(study)
             previous = None if effect is None else previous_table(effect)
-            return stack.enter_context(Trial.create(study, previous, db=db, keep_schedule=False))
+            return stack.enter_context(seeded_trial(study, previous, db))
 
         yield create
 

@@ -7,11 +7,12 @@ import pytest
 from polars import read_parquet
 from polars.testing import assert_frame_equal
 
-from bhtpr import Cohort, Trial
+from bhtpr import Cohort
 from bhtpr.rehearsal import rehearse_once
 from tests.rehearsal.pilots import make_study
 from tests.rehearsal.test_one_trial import DESIGNS as REHEARSED
 from tests.rehearsal.test_one_trial import RULES
+from tests.trial.cohort import seeded_trial
 from tests.trial.designs import METHODS, REWARDS, Design
 
 AMENDMENTS = [
@@ -37,7 +38,7 @@ def test_a_cohort_and_a_trial_agree(design, tmp_path):
     cohort, points = Cohort(study, previous), [*range(24)]
     # One decision point comes late.
     points.insert(11, points.pop(8))
-    with Trial.create(study, previous, db=tmp_path / "trial.db", keep_schedule=False) as trial:
+    with seeded_trial(study, previous, tmp_path / "trial.db") as trial:
         for point in points:
             names = [f"person-{each}" for each in rng.permutation(min(2 + point, 5)) if rng.random() > 0.1]
             time, available = design.time(point), rng.random(len(names)) > 0.2
@@ -77,7 +78,7 @@ def test_a_cohort_and_a_trial_agree(design, tmp_path):
 def test_participants_get_what_was_rehearsed(method, design, tmp_path):
     sections, previous = REHEARSED[design]
     study = make_study(**sections, policy=f'method = "{method}"\n{RULES}')
-    with Trial.create(study, previous, db=tmp_path / "trial.db", keep_schedule=False) as trial:
+    with seeded_trial(study, previous, tmp_path / "trial.db") as trial:
         options = {"participants": 8, "decisions": 20, "all_updates": True, "draws": trial._seed.draw}
         for rows in rehearse_once(study, previous, **options).partition_by("round"):
             for row in rows.iter_rows(named=True):

@@ -47,6 +47,7 @@ def test_an_amendment_holds_from_the_next_decision_in_every_process(new_trial, d
         ({"bound": (0.1, 0.9)}, "bounds"),
         ({"bounds": (0.9, 0.1)}, "lower bound first"),
         ({"bounds": (0.6, 0.9)}, "policy.fallback"),
+        ({"cap": [{"doses": 5, "within": 3}]}, "never bind"),
         ({"method": "mixtrue"}, "mixture"),
         ({"run_in": 1, "reason": "a\x00b"}, "reason"),
         ({"study": make_study("fallback = 0.4\nrun_in = 1", top="missing = [-1]")}, "differs .* in missing"),
@@ -102,12 +103,19 @@ def test_the_command_takes_options_or_an_edited_file(new_trial, db, command, tmp
     trial = new_trial()
     options = ["--bounds", 0.1, 0.9, "--cap", "2/5", "--cap", 40, "--reason", "Board meeting"]
     assert "Board meeting" in command("trial", "amend", "--db", db, *options).stdout
-    (tmp_path / "new.toml").write_text(study_text("bounds = [0.1, 0.9]\nupdate_every = 5"))
+    (tmp_path / "new.toml").write_text(study_text("update_every = 5"))
+    assert (
+        "undo an earlier amendment of bounds, cap"
+        in command("trial", "amend", "new.toml", "--db", db, status=1).stderr
+    )
+    (tmp_path / "new.toml").write_text(
+        study_text("bounds = [0.1, 0.9]\nupdate_every = 5\ncap = [{doses = 9}]")
+    )
     command("trial", "amend", "new.toml", "--db", db)
     assert "DOSES/POINTS" in command("trial", "amend", "--db", db, "--cap", "two", status=1).stderr
     assert json.dumps([each["changes"] for each in trial.status()["amendments"]]) == json.dumps(
         [
             {"bounds": [0.1, 0.9], "cap": [{"doses": 2, "within": 5}, {"doses": 40, "within": None}]},
-            {"update_every": 5, "cap": []},
+            {"update_every": 5, "cap": [{"doses": 9, "within": None}]},
         ]
     )

@@ -46,7 +46,7 @@ def test_a_kept_head_shows_a_log_that_was_cut_or_written_anew(new_trial, sql, db
         trial.replay("abc")
 
 
-@pytest.mark.parametrize("seal", ["NULL", "seal"])
+@pytest.mark.parametrize("seal", ["''", "seal"])
 def test_corrections_added_from_outside_are_found(new_trial, sql, seal):
     trial = new_trial()
     run_cohort(trial)

@@ -16,8 +16,11 @@ import psycopg
 import pytest
 from polars.testing import assert_frame_equal
 from sqlalchemy import inspect
+from sqlalchemy.exc import DBAPIError
+from typer.testing import CliRunner
 
 from bhtpr import Trial
+from bhtpr.cli import app
 from bhtpr.engine.tables import read_previous
 from bhtpr.trial.errors import StorageError
 from bhtpr.trial.store import arrays
@@ -128,3 +131,34 @@ def test_a_read_only_archive_is_read_and_left_alone(db, monkeypatch):
         with pytest.raises(StorageError, match="read-only"):
             trial.decide("newcomer", 0)
     assert Path(db).read_bytes() == before
+
+
+def test_an_older_bhtpr_cannot_write_to_a_migrated_trial(db, sql):
+    load(DESIGNS[0], db)
+    Trial(db).close()
+    with pytest.raises(DBAPIError, match=r"upgrade.bhtpr"):
+        sql("INSERT INTO outcomes (entry, decision, reward, logged_at) VALUES (9999, 2, 1, 0)")
+
+
+@only("sqlite")
+def test_commands_that_only_read_migrate_nothing(db, tmp_path):
+    load(DESIGNS[0], db)
+    before = Path(db).read_bytes()
+    for line in (
+        ["status"],
+        ["participants"],
+        ["replay"],
+        ["export", "--out", f"{db}.csv"],
+        ["backup", "--out", f"{db}.2"],
+    ):
+        done = CliRunner().invoke(app, ["trial", *line, "--db", db], catch_exceptions=False)
+        assert (done.exit_code, "Head" in done.output) == (0, False)
+    assert (Path(db).read_bytes(), contents(f"{db}.2")) == (before, contents(db))
+
+
+@only("sqlite")
+def test_a_trial_that_used_unix_times_as_its_index_carries_on(db, sql):
+    load(DESIGNS[0], db)
+    sql("UPDATE decisions SET time = 1800000000 + 43200 * time", unguarded="decisions")
+    with Trial(db) as trial:
+        assert trial.decide("newcomer", 1_900_000_000).reason == "missing context"

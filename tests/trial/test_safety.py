@@ -32,6 +32,8 @@ def doses(trial, times, context=HOME):
     [
         ("[time]\nmax_gap = 7", range(0, 63, 7), [1, 0, 0, 0, 1, 0, 0, 0, 1]),
         ("[time]\nmax_gap = 7", [0, 21, 28], [1, 0, 1]),
+        ("[time]\nmax_gap = 7", [0, 8, 16, 24, 32], [1, 0, 0, 0, 1]),
+        ("", range(0, 5 * 720, 720), [1, 0, 0, 0, 1]),
         ("", [0, 3, 4, 9], [1, 0, 1, 1]),
         ("", range(0, 6 * 3600, 3600), [1, 0, 0, 0, 1, 0]),
         ("[time]\nmax_gap = 64800", range(1_800_000_000, 1_800_200_000, 43200), [1, 0, 0, 0, 1]),
@@ -64,6 +66,14 @@ def test_a_burst_or_a_restamped_retry_is_one_decision_point(new_trial, rule):
     assert (trial.decide("p1", START, HOME), trial.status()["doses"]) == (first, 1)
     trial.amend(point_spacing="5m")
     assert trial.decide("p1", START + timedelta(minutes=5), HOME).reason == "dose cap"
+
+
+@only("sqlite")
+def test_an_index_that_is_a_clock_is_spaced_too(new_trial):
+    trial = new_trial("[time]\nmax_gap = 43200", effect=None)
+    trial.decide("p1", 1_800_000_000, HOME)
+    with pytest.raises(ConflictError, match="1,800 or more apart"):
+        trial.decide("p1", 1_800_000_001, HOME)
 
 
 @only("sqlite")
@@ -185,6 +195,7 @@ def test_ids_that_look_different_are_different():
         {"context": HOME | {"free": "NA"}},
         {"context": HOME | {"available": False}},
         {"context": HOME | {"free": 1}, "available": False},
+        {"context": HOME | {"unavailable_reason": "driving"}},
         {"context": HOME, "unavailable_reason": "driving"},
     ],
 )
@@ -193,7 +204,7 @@ def test_any_word_that_someone_is_unavailable_rules_out_treatment(new_trial, sai
     answer = trial.decide("p1", 0, **said)
     assert (answer.probabilities, answer.reason) == ([1, 0], "unavailable")
     assert trial.decide("p1", 0, **said) == answer
-    assert trial.decide("p1", 1, HOME | {"free": "yes"}).action == 1
+    assert trial.decide("p1", 1, HOME | {"free": "yes", "available": "weekends"}, True, "none").action == 1
     assert trial.replay().ok
     if "unavailable_reason" not in said:
         assert not Cohort(trial.study).decide("p1", 0, **said).available[0]

@@ -81,6 +81,30 @@ def test_silence_is_judged_by_each_persons_own_schedule(running):
 
 
 @only("sqlite")
+def test_weekends_off_raise_no_alert_after_the_first(running):
+    for week in range(4):
+        for day in range(5):
+            names = TWELVE[: 2 + week]
+            running.run(names, 1, hours=15 if day else 1)
+            running.run(names, 1, hours=9)
+        running.now += 62 * 3600
+        assert bool(running.who("silent")) == (week == 0)
+    running.now += 24 * 3600
+    assert running.who("silent") == names
+
+
+@only("sqlite")
+def test_stuck_or_rescaled_outcomes_and_missing_context_are_traced_to_their_people(running):
+    running.run(TWELVE[:5], 40)
+    assert running.who("outcomes changed") == []
+    for point in range(26, 40):
+        running.trial.record_outcome("p01", point, 0)
+        running.trial.record_outcome("p02", point, 600 + point)
+    running.trial.decide("p03", 40, {})
+    assert (running.who("outcomes changed"), running.who("missing context")) == (["p01", "p02"], ["p03"])
+
+
+@only("sqlite")
 def test_those_who_reach_the_horizon_are_finished_not_silent(running):
     running.run(["early"], 30)
     running.run(["early", "late"], 30)
@@ -103,6 +127,8 @@ def test_missing_outcomes_are_noticed_late_in_a_trial_and_for_one_person(running
     assert running.who("missing outcomes") == ["p03"]
     running.run(TWELVE[:3], 26, no_outcomes=TWELVE)
     assert any("outcomes that were due are missing" in alert for alert in running.alerts())
+    running.run(TWELVE, 10, no_outcomes=TWELVE)
+    assert any(alert.startswith("red") and "outcomes" in alert for alert in running.alerts())
 
 
 def test_refusals_are_counted_without_their_text_and_forgotten(running, sql):

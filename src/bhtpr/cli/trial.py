@@ -57,7 +57,7 @@ def create(
 @trial_app.command()
 def status(db: Db, as_json: AsJson = False) -> None:
     """Show enrolment, doses, missing outcomes, fallbacks, trust and alerts."""
-    with _open(db) as trial:
+    with _open(db, read_only=True) as trial:
         found = trial.status()
         if as_json:
             typer.echo(json.dumps(found, indent=2))
@@ -72,7 +72,7 @@ def participants(
     as_json: AsJson = False,
 ) -> None:
     """List each participant by id, with their counts and problems: who is behind the alerts."""
-    with _open(db) as trial:
+    with _open(db, read_only=True) as trial:
         people = [each for each in trial.participants() if each["problems"] or not problems]
     if as_json:
         typer.echo(json.dumps(people, indent=2))
@@ -209,7 +209,7 @@ def report(
     db: Db, out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("trial-report.html")
 ) -> None:
     """Write the monitoring page."""
-    with _open(db) as trial:
+    with _open(db, read_only=True) as trial:
         trial.report(out)
     typer.echo(f"Wrote {out}.")
 

@@ -39,7 +39,8 @@ def print_status(found: dict[str, Any], actions: Any) -> None:
         console.print("No alerts.")
     else:
         console.print("To see who is behind an alert, run: bhtpr trial participants --problems")
-    console.print(f"Head: {found['head']}")
+    if found["head"]:
+        console.print(f"Head: {found['head']}")
 
 
 def print_participants(people: list[dict[str, Any]]) -> None:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from bhtpr.errors import InputError
-from bhtpr.files.cells import meaning, quoted
-from bhtpr.files.settings import did_you_mean
+from bhtpr.files.cells import MISSING_TEXT, meaning, quoted
 from bhtpr.study.context import availability_names, check_spelling, is_available, utc_offset
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import ContextError, FeatureSource, availability_of
@@ -17,6 +16,8 @@ from bhtpr.study.variables import ContextError, FeatureSource, availability_of
 
 def column_of(values: Any, count: int, name: str) -> np.ndarray:
     """One value for each participant. A single value is everyone's."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
     if isinstance(values, list | tuple) and len(set(map(type, values))) > 1:
         # NumPy would turn numbers among text into text.
         numbers = all(isinstance(value, float | int | np.number) for value in values)
@@ -52,12 +53,24 @@ def _name(value: Any) -> str:
 
 def points_of(study: Study, time: Any, count: int) -> list[Any]:
     """`time` is one decision point as a live request gives it, or one for each participant."""
-    several = len(study.columns.time) > 1 and not study.time.is_timestamp
-    if isinstance(time, list | tuple) and several and len(time) == len(study.columns.time):
-        # As many indexes as there are participants are theirs.
-        is_one = not all(isinstance(each, int | np.integer | list | tuple | Mapping) for each in time)
-        if is_one or len(time) != count:
-            return [time]
+    names = study.columns.time
+    if len(names) > 1 and not study.time.is_timestamp:
+        if isinstance(time, Mapping) or hasattr(time, "columns"):
+            if absent := [name for name in names if name not in getattr(time, "columns", time)]:
+                raise InputError(f"time has no column {quoted(absent[0])}.")
+            columns = (map(_plain, column_of(time[name], count, "time")) for name in names)
+            return list(zip(*columns, strict=True))
+        if (
+            isinstance(time, list | tuple)
+            and len(time) == len(names)
+            and all(np.ndim(each) == 0 for each in time)
+        ):
+            if count == len(names) and all(isinstance(each, int | np.integer) for each in time):
+                raise InputError(
+                    f"time could be one decision point, or an index for each of {count} participants. Give a "
+                    f"mapping from {', '.join(map(quoted, names))} to values, or a NumPy array of indexes."
+                )
+            return [time] if not any(isinstance(each, Mapping) for each in time) else list(time)
     if isinstance(time, str | Mapping) or not hasattr(time, "__len__"):
         return [_plain(time)]
     if len(time) != count:
@@ -85,7 +98,13 @@ def as_logged(value: Any) -> Any:
         return None if value != value else int(value) if value.is_integer() and abs(value) <= 1e18 else value
     if isinstance(value, np.generic):
         return as_logged(value.item())
-    return value if value is None or isinstance(value, str | int) else str(value) if meaning(value) else None
+    return (
+        value
+        if value is None or isinstance(value, str | int)
+        else None
+        if meaning(value) in MISSING_TEXT
+        else str(value)
+    )
 
 
 def flags_of(available: Any, count: int) -> np.ndarray:
@@ -122,14 +141,18 @@ class ContextReader:
 
     def columns(self, context: Any, count: int) -> dict[str, np.ndarray]:
         """A copy of a frame or a mapping, which must have every state column."""
-        if context is not None and not (isinstance(context, Mapping) or hasattr(context, "columns")):
+        if context is not None and not (
+            isinstance(context, Mapping) or (hasattr(context, "shape") and hasattr(context, "columns"))
+        ):
             raise InputError("context must be a pandas or Polars frame, or a mapping from column to values.")
         names = () if context is None else getattr(context, "columns", context)
         columns = {str(name): column_of(context[name], count, f"context {quoted(name)}") for name in names}
         for name in self._required:
             if name not in columns:
-                advice = did_you_mean(name, columns) or " Give None where a value is missing."
-                raise InputError(f"context has no column {quoted(name)}.{advice}")
+                raise InputError(
+                    f"context has no column {quoted(name)}. Check its spelling. "
+                    "Give None where a value is missing."
+                )
         check_spelling(self._study, columns)
         return columns
 

@@ -93,8 +93,8 @@ class Cohort:
             raise InputError(f"Participant {quoted(names[repeats[0]])} already has a decision at this time.")
         rows["participant"], rows["time"] = people, times
         if (misfits := self._engine.misfits(rows)).any():
-            who = quoted(names[misfits.argmax()])
-            raise InputError(f"The time for participant {who} {what_is_wrong_with_time(self.study)}")
+            who, problem = names[misfits.argmax()], what_is_wrong_with_time(self.study, times[misfits][0])
+            raise InputError(f"The time for participant {quoted(who)} {problem}")
         if self.study.time.is_timestamp:
             rows["utc_offset"] = batches.offsets_of(self.study, points, columns.get(TIME_ZONE))
         rows["available"] = self._reader.available(columns, batches.flags_of(available, count))

@@ -78,9 +78,11 @@ class Engine:
 
     def misfits(self, rows: np.ndarray) -> np.ndarray:
         """Which new rows have a time that fits none of their participant's decision points."""
-        if self.steps.size:
-            return np.abs(rows["time"]) > windows.MOST_POINTS * self.steps.size
-        return deciding.crowded(rows, self.log.rows, self.log.participants, self._spacing)
+        found = deciding.crowded(rows, self.log.rows, self.log.participants, self._spacing)
+        # A trial that began with such times, as format 1 allowed, goes on with them.
+        if self.steps.size and not windows.is_no_index(int(self.log.rows["time"][0]), self.steps):
+            found |= windows.is_no_index(rows["time"], self.steps)
+        return found
 
     def decide(self, rows: np.ndarray, features: np.ndarray) -> Decisions:
         """Complete, in place, new rows that have a participant, time, episode, availability and draw.

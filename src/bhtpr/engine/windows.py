@@ -12,13 +12,18 @@ from bhtpr.study.spec import Study
 # An index beyond this many decision points is a clock or a date.
 MOST_POINTS = 10**7
 # A jump of more decision points than this counts as one, in case the index is a clock after all.
-LONGEST_JUMP = 1000.0
+LONGEST_JUMP = 100.0
+# An index with steps longer than this is a clock, such as Unix time, so its decision points need spacing too.
+CLOCK_STEP = 1000
 # By default decision points are at least this share of `max_gap`, or of a day over `per_day`, apart.
 SHARE_OF_GAP, SHARE_OF_SLOT = 1 / 24, 1 / 12
 
 
 class Steps(NamedTuple):
-    """How many decision points lie between two rows: their gap over `size`, or 1 if `size` is 0."""
+    """How many decision points lie between two rows: the whole `size`s in their gap, and at least 1.
+
+    With a `size` of 0, each row counts as one.
+    """
 
     size: float
     longest: float = LONGEST_JUMP
@@ -44,28 +49,33 @@ def _window(cap: DoseCap) -> tuple[int, int, int]:
 
 
 def point_windows(study: Study) -> np.ndarray:
-    """Rows of (most decision points, within, unit). An index needs none, as each is a decision point."""
+    """Rows of (most decision points, within, unit). A plain index needs none."""
     rules, found = study.time, []
     if study.policy.point_spacing:
         found = [(1, microseconds(study.policy.point_spacing), CLOCK)]
     elif rules.per_day:
         found = [(1, int(SHARE_OF_SLOT * DAY / rules.per_day), CLOCK), (rules.per_day, DAY // 2, CLOCK)]
-    elif rules.max_microseconds:
-        found = [(1, int(SHARE_OF_GAP * rules.max_microseconds), CLOCK)]
+    elif (gap := rules.max_microseconds or rules.max_gap or 1) > CLOCK_STEP:
+        found = [(1, int(SHARE_OF_GAP * gap), CLOCK)]
     return np.array(found, np.int64).reshape(-1, 3)
 
 
-def what_is_wrong_with_time(study: Study) -> str:
-    if not study.time.is_timestamp:
+def is_no_index(times: np.ndarray | int, steps: Steps) -> np.ndarray | bool:
+    return abs(times) > MOST_POINTS * (steps.size or np.inf)
+
+
+def what_is_wrong_with_time(study: Study, time: int) -> str:
+    if is_no_index(time, Steps.of(study)):
         return (
-            f"is too large for a decision point's index, whose limit is {MOST_POINTS:,}. Count from 0, "
-            "or for Unix times set `max_gap` under [time] to the seconds between decision points."
+            f"is too large for a decision point's index, whose limit is {MOST_POINTS:,}. Count from 0. To "
+            'send times, start a trial whose study file has `per_day` or a `max_gap` such as "18h" under [time].'
         )
     (_, least, _), *daily = point_windows(study).tolist()
-    rule = f"at least {least / 60e6:.4g} minutes apart" + "".join(
-        f", {n} in 12 hours at most" for n, *_ in daily
-    )
+    retry = "For a retry, send the first request's time."
+    if not study.time.is_timestamp:
+        return f"is too close to their other decision points, which are {least:,} or more apart. {retry}"
+    most = "".join(f", {count} in 12 hours at most" for count, *_ in daily)
     return (
-        f"is too close to this participant's other decision points, which are {rule}. For a retry, send the "
-        "first request's time. If they really are closer, amend `point_spacing` under [policy]."
+        f"is too close to this participant's other decision points, which are at least {least / 60e6:.4g} "
+        f"minutes apart{most}. {retry} If they really are closer, amend `point_spacing` under [policy]."
     )

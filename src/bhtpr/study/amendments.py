@@ -29,6 +29,9 @@ def amended(study: Study, changes: Mapping[str, Any]) -> Study:
             advice = did_you_mean(key, AMENDABLE) or f" These can: {', '.join(AMENDABLE)}."
             raise InputError(f"{key!r} cannot be amended.{advice}")
     new = with_policy(study, changes)
+    for cap in new.policy.cap if "cap" in changes else ():
+        if isinstance(cap.within, int) and cap.doses >= cap.within:
+            raise InputError(f"A cap of {cap.doses} doses in {cap.within} decision points would never bind.")
     if not differences(study, new):
         raise InputError("The amendment changes nothing. Give a new method, bounds, caps or schedule.")
     return new
@@ -44,7 +47,7 @@ def differences(old: Study, new: Study) -> dict[str, Any]:
     return {key: value for key, value in after.items() if value != before[key]}
 
 
-def changes_in_file(current: Study, proposed: Study) -> dict[str, Any]:
+def changes_in_file(first: Study, current: Study, proposed: Study) -> dict[str, Any]:
     """What an edited study file changes, if that is only its `[policy]`."""
     before, after = current.model_dump(), proposed.model_dump()
     if others := [key for key in after if key not in ("policy", "margins") and after[key] != before[key]]:
@@ -54,4 +57,10 @@ def changes_in_file(current: Study, proposed: Study) -> dict[str, Any]:
         )
     # A setting that the file leaves to its default stays as frozen, even if that default has since changed.
     stated = {*AMENDABLE, *proposed.policy.model_fields_set}
-    return {key: value for key, value in differences(current, proposed).items() if key in stated}
+    changes = {key: value for key, value in differences(current, proposed).items() if key in stated}
+    if undone := [key for key in changes if key not in differences(first, proposed)]:
+        raise InputError(
+            f"The study file would undo an earlier amendment of {', '.join(undone)}. Copy the values in "
+            "force into it (`status` lists them), or to go back, amend those keys by name."
+        )
+    return changes

@@ -6,29 +6,34 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any
 
-from bhtpr.files.cells import quoted
+from bhtpr.files.cells import MISSING_TEXT, meaning, quoted
 from bhtpr.files.headers import simplified
 from bhtpr.study.spec import Study
 from bhtpr.study.times import moment_of, zone_named
 from bhtpr.study.variables import ContextError, availability_of
 
-TIME_ZONE = "time_zone"
+TIME_ZONE, AVAILABLE, REASON = "time_zone", "available", "unavailable_reason"
+_NO_REASON = MISSING_TEXT | {"none"}
 # Of one word to another, by difflib's ratio: one slip in five letters.
 LIKENESS = 0.8
 
 
 def availability_names(study: Study) -> tuple[str, ...]:
-    return tuple({"available", study.columns.available or "available"})
+    return tuple(dict.fromkeys([study.columns.available or AVAILABLE, AVAILABLE, REASON]))
 
 
-def is_available(study: Study, context: Mapping[str, Any]) -> bool:
-    """False unless every availability value that the context holds says yes."""
-    for name in availability_names(study):
+def is_available(study: Study, context: Mapping[str, Any], reason: str | None = None) -> bool:
+    """False if there is a reason not to be, or the context says so."""
+    if any(each and meaning(each) not in _NO_REASON for each in (reason, context.get(REASON))):
+        return False
+    for name in availability_names(study)[:-1]:
         try:
             if context.get(name) is not None and availability_of(context[name]) != 1:
                 return False
         except ValueError as error:
-            raise ContextError(name, context[name], str(error)) from None
+            # Under a name that the study file does not give, other words are the team's own business.
+            if name == study.columns.available:
+                raise ContextError(name, context[name], str(error)) from None
     return True
 
 
@@ -48,6 +53,8 @@ def utc_offset(study: Study, time: Any, zone: Any = None) -> int:
 def check_spelling(study: Study, names: Collection[str]) -> None:
     """Refuse a name that is nearly one which the study reads, when that one is absent."""
     wanted = (*study.context_columns, *availability_names(study))
+    if study.time.is_timestamp and any(cap.in_days for cap in study.policy.cap):
+        wanted += (TIME_ZONE,)
     if slip := _misspelling(wanted, tuple(names)):
         right, wrong = slip
         advice = f"Correct the name, or send {quoted(right)} too, if only as null."

@@ -1,5 +1,6 @@
 """A decision point's time as one whole number: its index, or microseconds since 1970 in UTC."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
@@ -42,7 +43,7 @@ def time_of(value: Any, columns: Sequence[str], rules: TimeRules) -> int:
         return _index(value)
     if len(value) != len(columns):
         raise ValueError(f"should be one index, or the values of {', '.join(map(quoted, columns))}.")
-    index = _index(value[0])
+    index = _index(_day_or_index(value[0]))
     for column, cell in zip(columns[1:], value[1:], strict=True):
         if not (cycle := rules.cycles.get(column)):
             raise ValueError(
@@ -53,6 +54,13 @@ def time_of(value: Any, columns: Sequence[str], rules: TimeRules) -> int:
         except ValueError:
             raise ValueError(f"has a value that is not in the cycle of {quoted(column)}.") from None
     return _index(index)
+
+
+def _day_or_index(value: Any) -> Any:
+    """A date as days since 1970."""
+    if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+        value = moment_of(value)
+    return value.toordinal() - EPOCH.toordinal() if isinstance(value, date) else value
 
 
 def _index(value: Any) -> int:

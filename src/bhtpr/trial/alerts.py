@@ -23,7 +23,7 @@ MISSING_OUTCOME_SHARES = {"red": 0.5, "yellow": 0.2}
 REFUSED_SHARE_FOR_RED, FEWEST_FOR_RED = 0.25, 10
 FREE_BYTES = {"red": 100e6, "yellow": 1e9}
 IDLE_HOURS, OVERDUE_MINUTES, NEW_LEARNER_DAYS = 48, 10, 30
-LOST_TRUST = 0.15
+LOST_TRUST = 0.05
 
 
 def alerts_of(watch: Watch, summary: Mapping[str, Any], free_bytes: int | None) -> list[dict[str, str]]:
@@ -50,8 +50,13 @@ def _updates(watch: Watch) -> Alerts:
     for each in standing.amendments:
         if "learner" in json.loads(each.note) and watch.now - each.logged_at < NEW_LEARNER_DAYS * 24 * HOUR:
             day = f"{datetime.fromtimestamp(each.logged_at, UTC):%Y-%m-%d}"
-            logged = f"logged as amendment {each.subject}. Later policies use a new model"
-            yield "yellow", f"The learner changed with an upgrade of bhtpr on {day}, {logged}."
+            yield (
+                "yellow",
+                (
+                    f"The learner changed with an upgrade of bhtpr on {day}, logged as amendment "
+                    f"{each.subject}. Later policies use a new model. CHANGELOG.md has other new rules."
+                ),
+            )
 
 
 def _people(watch: Watch, problem: str, words: str) -> Alerts:
@@ -63,7 +68,7 @@ def _people(watch: Watch, problem: str, words: str) -> Alerts:
 
 def _silence(watch: Watch) -> Alerts:
     hours = (watch.now - watch.rows["logged_at"][-1]) / HOUR if len(watch.rows) else 0
-    if hours > IDLE_HOURS and watch.problems[watching.SILENT].sum() == watch.active.sum():
+    if hours > IDLE_HOURS and 0 < watch.problems[watching.SILENT].sum() == watch.active.sum():
         yield "yellow", f"No decision has been asked for in {hours:,.0f} hours: every phone is silent."
     else:
         yield from _people(watch, watching.SILENT, "been silent for much longer than usual")
@@ -75,8 +80,9 @@ def _missing_data(watch: Watch) -> Alerts:
         yield level, f"{blind.sum()} of the last {len(blind)} available decisions had missing context."
     if level := _level(due := watch.lacks_outcome[watch.outcome_is_due][-RECENT:], MISSING_OUTCOME_SHARES):
         yield level, f"{due.sum()} of the last {len(due)} outcomes that were due are missing."
-    else:
-        yield from _people(watch, watching.NO_OUTCOMES, "most of their recent outcomes missing")
+    for alert in _people(watch, watching.NO_OUTCOMES, "most of their recent outcomes missing"):
+        if level not in ("red", alert[0]):
+            yield alert
 
 
 def _level(troubled: np.ndarray, shares: dict[str, float]) -> str | None:
@@ -101,6 +107,7 @@ def _unusual_values(watch: Watch) -> Alerts:
     if wild := int(watch.recently_wild.sum()):
         advice = "Their influence is bounded. Correct any that is a fault."
         yield "yellow", f"{wild:,} wild outcome(s) lie far from all the rest. {advice}"
+    yield from _people(watch, watching.CHANGED, "outcomes that are stuck, or far from their earlier ones")
     yield from _people(watch, watching.MANY_DOSES, "had over twice as many doses in a week as most others")
     yield from _people(watch, watching.NO_DOSES, f"had no dose in their last {watching.WINDOW} decisions")
 

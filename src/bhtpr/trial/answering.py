@@ -11,7 +11,7 @@ import numpy as np
 from bhtpr import __version__
 from bhtpr.engine.engine import FALLBACKS, REASONS, SECOND_OUTCOME, Reason, new_rows
 from bhtpr.engine.growing_log import Decisions
-from bhtpr.engine.windows import what_is_wrong_with_time
+from bhtpr.engine.windows import is_no_index, what_is_wrong_with_time
 from bhtpr.kernels.cohort.timelines import NONE
 from bhtpr.study.context import TIME_ZONE, check_spelling, is_available, utc_offset
 from bhtpr.study.variables import MISSING, ContextError
@@ -108,7 +108,7 @@ class Answers:
             check_spelling(study, context)
             features = study.features_of(context)
             episode = study.episode_of(context.get(column)) if column else None
-            available = is_available(study, context) and request.available and not request.unavailable_reason
+            available = is_available(study, context, request.unavailable_reason) and request.available
             offset = (
                 utc_offset(study, request.time, context.get(TIME_ZONE)) if study.time.is_timestamp else None
             )
@@ -123,8 +123,8 @@ class Answers:
         row["entry"], row["participant"], row["time"], row["logged_at"] = entry, person, time, self._now
         row["available"], row["draw"], row["utc_offset"] = available, draw, offset or 0
         if mirror.engine.misfits(self._new_rows[index : index + 1])[0]:
-            refusal = ConflictError if study.time.is_timestamp else RequestError
-            raise refusal("time", f"Input {what_is_wrong_with_time(study)}")
+            refusal = RequestError if is_no_index(time, mirror.engine.steps) else ConflictError
+            raise refusal("time", f"Input {what_is_wrong_with_time(study, time)}")
         row["episode"], self._entry = mirror.episode_number(person, episode), entry
         if is_new:
             self.rows.participants.append({"number": entry, "tag": self._seed.tag(name), "name": name})

@@ -34,5 +34,5 @@ def check_newcomer(
         raise ConflictError(
             "participant",
             "This id differs from another participant's only in letter case, spaces, or invisible or "
-            "look-alike characters. Send that id exactly, or for a new person a clearly different one.",
+            "look-alike characters. Nothing was done. Send that id exactly, or a clearly new one.",
         )

@@ -109,8 +109,8 @@ class DecisionRequest(ParticipantRequest):
         BeforeValidator(lambda context: {} if context is None else context),
     ] = Field(default_factory=dict)
     available: Annotated[bool, BeforeValidator(_as_flag)] = True
-    unavailable_reason: Name | None = Field(
-        None, description="The app's own words, such as `driving`. Any reason rules out treatment."
+    unavailable_reason: Annotated[Name | None, BeforeValidator(lambda text: None if text == "" else text)] = (
+        Field(None, description="The app's own words, such as `driving`. Any reason rules out treatment.")
     )
 
     @property

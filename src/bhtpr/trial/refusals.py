@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bhtpr.study.spec import Study
 from bhtpr.trial.draws import SecretSeed
-from bhtpr.trial.errors import RequestError, StorageError
+from bhtpr.trial.errors import NotFoundError, RequestError, StorageError
 from bhtpr.trial.messages import DecisionRequest, OutcomeRequest
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.database import Database
@@ -25,6 +25,7 @@ def count_refusal(database: Database, study: Study, seed: SecretSeed, error: Req
     # Any other field is the sender's own text.
     field, known = error.field, {f"context.{column}" for column in study.context_columns} | _FIELDS
     field = next(each for each in (field, field.partition(".")[0], "body") if each in known | {"body"})
+    field = "no such decision" if isinstance(error, NotFoundError) else field
     hour = int(time.time() // 3600)
     # The refusal itself matters more than its count.
     with suppress(StorageError, UnicodeError), database.writing() as writing:

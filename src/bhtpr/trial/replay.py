@@ -203,7 +203,7 @@ class Replayer:
             engine.steps = Steps(min(engine.steps.size, 1.0), np.inf)
         else:
             said = zip(rows, contexts, strict=True)
-            asked["available"] &= [not row[SENT + 2] and is_available(study, each) for row, each in said]
+            asked["available"] &= [is_available(study, each, row[SENT + 2]) for row, each in said]
         return engine.decide(asked, np.array(list(map(study.features_of, contexts)), np.float64))
 
     def _about(self, row: Sequence[Any], problem: str) -> str:

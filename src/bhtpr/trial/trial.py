@@ -170,7 +170,7 @@ class Trial:
         Give the keys that change, such as `bounds=(0.1, 0.9)`, or an edited copy of the study file.
         """
         if study is not None:
-            changes = changes_in_file(self._standing().study, Study.of(study)) | changes
+            changes = changes_in_file(self._first_study, self._standing().study, Study.of(study)) | changes
         number, self.study = self._updater.amend(changes, AmendmentRequest.of(reason=reason).reason)
         return number
 
@@ -202,7 +202,7 @@ class Trial:
     def status(self) -> dict[str, Any]:
         """Counts, alerts, the log's head, and each state's trust and probabilities, as plain values."""
         with self._watching() as watch:
-            return status_of(watch, self._ledger.previous, self._database.free_bytes())
+            return self._status(watch)
 
     def participants(self) -> list[dict[str, Any]]:
         """Each participant's id, counts and problems: who is behind the alerts."""
@@ -219,7 +219,7 @@ class Trial:
         from bhtpr.report import monitoring
 
         with self._watching() as watch, self._database.querying() as query:
-            status = status_of(watch, self._ledger.previous, self._database.free_bytes())
+            status = self._status(watch)
             states = [state["state"] for state in states_to_show(status)]
             trust = trust_over_time(self.study, query, status["policy"], states)
             page = monitoring.render(status, self.study.action_names, activity_over_time(watch.rows), *trust)
@@ -238,8 +238,7 @@ class Trial:
         kept = None if head is None else Head.parse(head)
         with self._database.querying() as query, reading_stored_values():
             result = Replayer(self._first_study, self._seed, query).run(kept, final)
-        # A temporary copy was sealed just now, so its head is of no use later.
-        result.head = None if self._database.is_copy else result.head
+        result.head = self._lasting(result.head)
         return result
 
     def export(self, path: str | Path) -> None:
@@ -254,6 +253,14 @@ class Trial:
             return None
         with closing(locate(Path(path).absolute())) as copy, copy.querying() as query:
             return str(Head.stored(query))
+
+    def _status(self, watch: Watch) -> dict[str, Any]:
+        status = status_of(watch, self._ledger.previous, self._database.free_bytes())
+        return status | {"head": self._lasting(status["head"])}
+
+    def _lasting(self, head: str | None) -> str | None:
+        """A temporary copy of an older format was sealed just now, so its head is of no use later."""
+        return None if self._database.is_copy else head
 
     @contextmanager
     def _watching(self) -> Iterator[Watch]:

@@ -16,14 +16,17 @@ from bhtpr.trial.refusals import Refusals
 HOUR = 3600.0
 # A schedule is read from a participant's last WINDOW decisions, and from everyone's until they have FEWEST.
 WINDOW, FEWEST = 28, 4
-SILENT_HOURS, SILENT_HOURS_AT_FIRST = 24, 48
+SILENT_HOURS, SILENT_HOURS_AT_FIRST, WEEKEND_HOURS = 24, 48, 72
 # Decisions that come this many seconds apart are a dry run, in which the clock means nothing.
 DRY_RUN_SECONDS, SILENT_ROUNDS, ROWS_FOR_ROUNDS = 60, 10, 50_000
 OUTCOME_HOURS, OUTCOME_WINDOW = 24, 14
+# A person's latest outcomes are compared with this many before them, in everyone's standard deviations.
+EARLIER_OUTCOMES, FAR = 56, 4
 WILD_HOURS, DOSE_HOURS, FEWEST_DOSES_TO_STAND_OUT = 14 * 24, 7 * 24, 10
 
 SILENT, NO_OUTCOMES, REFUSED = "silent", "missing outcomes", "refused requests"
 WILD, MANY_DOSES, NO_DOSES = "wild outcome", "many doses", "no doses"
+CHANGED, NO_CONTEXT = "outcomes changed", "missing context"
 
 
 class Watch:
@@ -70,9 +73,39 @@ class Watch:
         return bool((gaps < DRY_RUN_SECONDS).sum() > (gaps >= DRY_RUN_SECONDS).sum())
 
     @cached_property
+    def _weekend(self) -> np.ndarray:
+        """Each one's longest gap that could be a weekend, in hours. In their first week, the others'."""
+        person, hours = self._person[self._order], self.rows["logged_at"][self._order] / HOUR
+        gaps, own = np.diff(hours), person[1:] == person[:-1]
+        longest = np.zeros(len(self.names))
+        np.maximum.at(longest, person[1:], gaps * (own & (gaps <= WEEKEND_HOURS)))
+        settled = np.bincount(person[1:], gaps * own, len(longest)) >= 7 * 24
+        return np.where(
+            settled, longest, np.maximum(longest, np.median(longest[settled]) if settled.any() else 0)
+        )
+
+    @cached_property
+    def _outcomes_changed(self) -> np.ndarray:
+        """As by a stuck sensor, or a change of unit."""
+        rows = self.latest(
+            self.expects_outcome & ~np.isnan(self.rows["outcome"]), OUTCOME_WINDOW + EARLIER_OUTCOMES
+        )
+        judged, changed = rows[:, 2 * OUTCOME_WINDOW - 1] != NONE, np.zeros(len(rows), bool)
+        if judged.any():
+            recent, earlier = np.hsplit(
+                np.append(self.rows["outcome"], np.nan)[rows[judged]], [OUTCOME_WINDOW]
+            )
+            shift = np.abs(np.median(recent, axis=1) - np.nanmedian(earlier, axis=1))
+            # Someone whose outcomes were mostly all different does not repeat one by chance.
+            varied = 2 * (np.diff(np.sort(earlier)) > 0).sum(axis=1) > (~np.isnan(earlier)).sum(axis=1)
+            spread = np.median(np.nanstd(earlier, axis=1))
+            changed[judged] = (shift > FAR * (spread or np.inf)) | (varied & (np.ptp(recent, axis=1) == 0))
+        return changed
+
+    @cached_property
     def _silent(self) -> np.ndarray:
         hours, now = self._in_window(self.rows["logged_at"]) / HOUR, self.now / HOUR
-        silent = _overdue(hours, now, SILENT_HOURS, SILENT_HOURS_AT_FIRST)
+        silent = _overdue(hours, now, np.maximum(1.25 * self._weekend, SILENT_HOURS), SILENT_HOURS_AT_FIRST)
         if self._is_dry_run:
             rounds = _rounds(self._person)
             silent |= _overdue(self._in_window(rounds), rounds[-1], SILENT_ROUNDS, SILENT_ROUNDS)
@@ -88,7 +121,7 @@ class Watch:
             first, last = np.full(len(points), np.inf), np.full(len(points), -np.inf)
             np.minimum.at(first, self._person, times := self.rows["time"].astype(np.float64))
             np.maximum.at(last, self._person, times)
-            points = np.ceil((last - first) / step) + 1
+            points = np.round((last - first) / step) + 1
         return (
             self._silent & ~self.withdrawn & (points <= horizon) & (points >= horizon * (1 if step else 0.9))
         )
@@ -145,6 +178,9 @@ class Watch:
         return {
             SILENT: self.active & self._silent,
             NO_OUTCOMES: self.active & (missing >= FEWEST) & (2 * missing > (due != NONE).sum(axis=1)),
+            NO_CONTEXT: self.active
+            & (self._in_window(self._has_reason(Reason.MISSING_CONTEXT)) == 1).any(axis=1),
+            CHANGED: self.active & self._outcomes_changed,
             REFUSED: self._refused,
             WILD: self.total(self.recently_wild) > 0,
             MANY_DOSES: self.active & (doses >= FEWEST_DOSES_TO_STAND_OUT) & (doses > 2 * usual),
@@ -158,7 +194,7 @@ class Watch:
         return self.rows["logged_at"] < self.now - hours * HOUR
 
 
-def _overdue(moments: np.ndarray, now: float, least: float, at_first: float) -> np.ndarray:
+def _overdue(moments: np.ndarray, now: float, least: np.ndarray | float, at_first: float) -> np.ndarray:
     """Whether each silence exceeds 3 times that person's median gap, and 1.5 times their long ones.
 
     `moments` is (participants, window), the newest first.
@@ -168,7 +204,7 @@ def _overdue(moments: np.ndarray, now: float, least: float, at_first: float) -> 
     usual, long = (gaps[np.arange(len(gaps)), (share * known).astype(int)] for share in (0.5, 0.9))
     allowed, settled = np.maximum(3 * usual, 1.5 * long), known >= FEWEST
     others = np.median(allowed[settled]) if settled.any() else 0.0
-    allowed = np.where(settled, np.maximum(allowed, least), np.fmax(allowed, max(others, at_first)))
+    allowed = np.maximum(np.where(settled, allowed, np.fmax(allowed, max(others, at_first))), least)
     return now - moments[:, 0] > allowed
 
 

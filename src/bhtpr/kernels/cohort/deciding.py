@@ -57,7 +57,7 @@ def is_full(
                 elif unit == CLOCK:
                     far += gap
                 else:
-                    far += math.ceil(gap / step) if step and gap <= step * longest_jump else 1
+                    far += max(int(gap / step), 1) if step and gap <= step * longest_jump else 1
                 if far >= within:
                     break
                 if rows[row].action >= least_action:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from alembic import op
-from sqlalchemy import Column, Connection, Integer, LargeBinary, Text, text
+from sqlalchemy import Column, Connection, Integer, LargeBinary, Table, Text, text
 
 from bhtpr.study.spec import Study
 from bhtpr.trial.chain import Head, entries
@@ -83,8 +83,19 @@ def upgrade() -> None:
             for column, kind in types.items():
                 # Restating a column's type drops the samples so far.
                 op.execute(f"ALTER TABLE {table} ALTER {column} SET STATISTICS 0, ALTER {column} TYPE {kind}")
-    if frozen is None:
-        return
+    if frozen is not None:
+        _carry_over(connection, frozen, previous_studies)
+    # An older bhtpr that is still running must fail, not write entries that break the chain.
+    for table in LOG:
+        op.execute(
+            f"CREATE TRIGGER {table}_sealed BEFORE INSERT ON {table} WHEN NEW.seal IS NULL "
+            "BEGIN SELECT RAISE(ABORT, 'this trial has been upgraded, so upgrade bhtpr here too'); END"
+            if connection.dialect.name == "sqlite"
+            else f"ALTER TABLE {table} ADD CONSTRAINT upgrade_bhtpr_to_write CHECK (seal IS NOT NULL)"
+        )
+
+
+def _carry_over(connection: Connection, frozen: Any, previous_studies: Table) -> None:
     if len((observed := unpack(frozen.previous))["state"]):
         rows = pack(_rows(Study.from_json(frozen.study), observed))
         connection.execute(previous_studies.insert(), {"number": 1, "name": "Previous study", "arrays": rows})
