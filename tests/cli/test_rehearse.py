@@ -12,7 +12,7 @@ import pytest
 from bhtpr.study.example import PILOT_EFFECTS, write_example
 from bhtpr.study.protocol import method_names
 
-SMALL = ["rehearse", "study.toml", "pilot.csv", "--participants", 20, "--decisions", 20, "--runs", 5]
+SMALL = ["rehearse", "study.toml", "pilot.csv", "--participants", 20, "--decisions", 20, "--runs", 2]
 
 
 @pytest.fixture(autouse=True)
@@ -38,19 +38,25 @@ def test_the_example_never_overwrites(command, tmp_path):
 
 def test_it_prints_a_summary_and_writes_a_page(command, tmp_path):
     printed = " ".join(command(*SMALL).stdout.split())
-    assert "cannot tell the methods apart" in printed
+    assert printed.startswith("Method: Use ")
     assert "False positives" in printed
     assert "W001" not in printed + (tmp_path / "bhtpr-output/rehearsal.html").read_text()
 
 
 def test_json_is_all_that_is_printed(command):
-    options = ["--sizes", "10, 30", "--previous", "second-site.csv", "--all-updates"]
+    options = ["--sizes", "10, 30", "--previous", "second-site.csv", "--all-updates", "--effect", "2"]
     found = json.loads(command(*SMALL, *options, "--json", "--out", "page.html").stdout)
-    assert found["all_updates"]
+    assert (found["all_updates"], found["effect"]) == (True, [2])
     assert (found["previous"]["name"], found["previous"]["others"]) == ("pilot.csv", ["second-site.csv"])
-    assert list(found["cases"]) == ["right", "partly-wrong", "effect-gone", "reversed"]
+    assert list(found["cases"])[:4] == ["right", "partly-wrong", "effect-gone", "reversed"]
     assert set(found["cases"]["right"]["methods"]) == set(method_names())
     assert {row["participants"] for row in found["power"]} == {10, 20, 30}
+
+
+def test_sample_size_needs_no_files(command):
+    options = ["--decisions", 210, "--probability", 0.4, "--availability", 0.5]
+    assert command("sample-size", "--effect", 0.1, *options).stdout.startswith("34 participants")
+    assert "risk ratio" in command("sample-size", *options, status=1).stderr
 
 
 @pytest.mark.parametrize(

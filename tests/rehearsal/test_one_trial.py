@@ -31,6 +31,7 @@ DESIGNS = {
         {"reward": 'column = "y"\ncost = 0.1\nrange = [-6, 6]', "more": f"{NUMBER}\n{RECENT}\n{PUBLISHED}"},
         [PILOT, make_pilot(people=8, points=30, seed=1)],
     ),
+    "contexts that no action steers": ({}, make_pilot(people=20, points=30).with_columns(s=pl.col("t") % 3)),
     "a known table": ({"reward": "table = [0, 1, [2, 1.5]]"}, PILOT),
     "episodes": ({"reward": AT_END, "columns": 'episode = "e"'}, FINAL),
     "one episode each": ({"reward": AT_END}, FINAL.with_columns(id=pl.format("{} {}", "id", "e"))),
@@ -82,7 +83,7 @@ def test_it_is_the_first_trial_of_the_rehearsal():
     study, options = make_study(policy=RULES, more=NUMBER), {"participants": 11, "decisions": 20, "seed": 5}
     table = make_pilot(people=20, points=30)
     found = rehearse(study, table, runs=2, sizes=[], **options)
-    for case in found.cases:
+    for case in set(found.cases) - {"dropout"}:
         once = rehearse_once(study, table, case=case, **options)
         assert found.column("outcome", case, "mixture")[0] == pytest.approx(once["outcome"].mean())
         assert found.column("prompts", case, "mixture")[0] == once["action"].sum() / 11

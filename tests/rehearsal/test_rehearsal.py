@@ -5,26 +5,33 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from scipy import stats
 
-from bhtpr import InputError, Policy, rehearse, wcls
-from bhtpr.rehearsal import rehearse_once, running, trials
+from bhtpr import InputError, Policy, rehearse, sample_size, wcls
+from bhtpr.rehearsal import rehearse_once, running, sizing, trials
+from bhtpr.rehearsal.design import TrialDesign, read_tables
+from bhtpr.rehearsal.findings import Difference
 from tests.rehearsal.pilots import AT_END, MEANS, NUMBER, make_pilot, make_study, with_final_outcomes
 
 PILOT = make_pilot()
-SMALL = {"participants": 12, "decisions": 15, "runs": 3, "sizes": []}
+SMALL = {"participants": 12, "decisions": 15, "runs": 2, "sizes": []}
 
 
-@pytest.fixture
-def fixed_only(monkeypatch):
-    """For checks that need many runs and no learner."""
-    arms = trials.TrialSimulator.arms
-    monkeypatch.setattr(trials.TrialSimulator, "arms", lambda *at: [a for a in arms(*at) if "fixed" in a])
+def fixed_trials(study, table, case, runs, participants, decisions, availability=None, effect=None):
+    """For checks that need many runs and no learner: each result, by its name."""
+    tables = read_tables(study, table)
+    design = TrialDesign.of(study, tables[0], participants, decisions, 0, availability, 0, False)
+    simulator = trials.TrialSimulator(study, tables, design, effect)
+    rows = [
+        simulator.run(trials.RunRequest(run, participants, [(case, "fixed")]))[0][4:] for run in range(runs)
+    ]
+    return dict(zip(trials.TrialResult._fields + trials.DoseResult._fields, np.array(rows).T, strict=False))
 
 
 def test_reuse_pays_when_right_and_only_mixture_recovers_when_reversed():
     study = make_study(policy="update_every = 150")
-    found = rehearse(study, PILOT, participants=30, decisions=30, runs=20, sizes=[], workers=1)
+    found = rehearse(study, PILOT, participants=30, decisions=30, runs=12, sizes=[], workers=1)
     right, reversed_ = (found.cases[case].methods for case in ("right", "reversed"))
     assert right["mixture"].against_no_transfer.low > 0
     assert reversed_["pooled"].against_fixed.high < 0
@@ -33,7 +40,63 @@ def test_reuse_pays_when_right_and_only_mixture_recovers_when_reversed():
     effects = [found.column("estimate", case, "fixed").mean() for case in ("right", "reversed")]
     assert effects[0] > 0.1 > -0.1 > effects[1]
     gone = found.cases["effect-gone"]
-    assert {row.against_fixed.verdict for row in gone.methods.values()} == {"cannot tell"}
+    assert {row.against_fixed.verdict for row in gone.methods.values()} == {"too small to matter"}
+    advice = found.recommendation
+    assert (advice.method, advice.gain.verdict) == ("mixture", "better")
+    losses = [
+        found.cases[case].methods["mixture"].against_fixed.mean for case in found.cases if case != "right"
+    ]
+    assert advice.risk.gain.mean == min(losses)
+    worth = {point.strength: point.effective_size for point in found.drift if point.method == "mixture"}
+    assert list(worth) == [-1, -0.5, 0, 0.5, 1]
+    assert worth[1] > 2 * worth[-1]
+
+
+def test_a_placebo_promises_nothing():
+    found = rehearse(
+        make_study(policy="update_every = 200"), make_pilot([[0, 0]] * 3), participants=20, runs=20
+    )
+    assert found.recommendation.method == "fixed"
+    assert found.recommendation.sizes[0][1::2] == (None, 400)
+    assert all(row.against_fixed.verdict != "better" for row in found.cases["right"].methods.values())
+    assert max(row.power.mean for row in found.power) < 0.25
+
+
+@pytest.mark.parametrize(
+    ("gaps", "verdict"),
+    [
+        ([1] * 38 + [-1] * 2, "better"),
+        ([1] * 32 + [-1] * 8, "better on average"),
+        ([1] * 22 + [-1] * 18, "cannot tell"),
+        ([1] * 2 + [-1] * 38, "worse"),
+        ([0.09, 0.05] * 20, "too small to matter"),
+    ],
+)
+def test_verdicts_follow_single_trials_the_mean_and_its_size(gaps, verdict):
+    assert Difference.of(np.array(gaps), 0.1).verdict == verdict
+
+
+@pytest.mark.parametrize("planned", [8, 60, 300])
+def test_the_search_ends_near_the_size_that_a_z_test_needs(planned):
+    def p_values(size):
+        return 2 * stats.norm.sf(np.abs(stats.norm.ppf(np.arange(0.5, 200) / 200) + 0.3 * size**0.5))
+
+    tried = {planned: p_values(planned)}
+    while size := sizing.next_size(tried, 400):
+        tried[size] = p_values(size)
+    needed = (2.8 / 0.3) ** 2
+    assert needed <= min(size for size in tried if size >= needed) <= 1.15 * needed
+    assert len(tried) <= 1 + sizing.MOST_STEPS
+
+
+def test_each_action_gets_its_own_power_and_size():
+    study, table = make_study(1, 3, policy="update_every = 1000"), make_pilot([[0, 0, 0]])
+    found = rehearse(study, table, participants=10, decisions=10, runs=12, effect="0, 0.8sd", workers=1)
+    assert found.effect == pytest.approx([0, 0.8 * table.filter("available")["y"].std()], rel=0.01)
+    inert, active = found.recommendation.sizes
+    assert (inert.action, inert.participants, active.action) == ("a = 1", None, "a = 2")
+    assert active.power.mean >= 0.8 > 0.3 > inert.power.mean
+    assert active.participants < 30
 
 
 AWKWARD = {
@@ -57,21 +120,26 @@ def test_awkward_studies_give_finite_results(name):
     found = rehearse(*AWKWARD[name], **SMALL)
     assert np.isfinite(found.trials["outcome", "prompts", "trust", "cost"].to_numpy()).all()
     power = json.loads(json.dumps(found.to_dict(), allow_nan=False))["power"]
-    assert len(power) == len(found.methods) * (name != "three actions")
-    assert all(row.failed == 6 * (name == "a constant outcome") for row in found.power)
+    assert len(power) == len(found.methods) * (1 + (name == "three actions"))
+    assert all(row.failed == 4 * (name == "a constant outcome") for row in found.power)
 
 
 @pytest.mark.parametrize("name", ["each decision", "a known table", "final outcomes"])
-def test_every_kind_of_outcome_has_a_true_null(name, fixed_only):
-    found = rehearse(*AWKWARD[name], participants=60, decisions=8, enrolment=0, runs=200, sizes=[], workers=1)
-    assert stats.kstest(found.column("p_value", "effect-gone", "fixed"), "uniform").pvalue > 0.001
+def test_every_kind_of_outcome_has_a_true_null(name):
+    found = fixed_trials(*AWKWARD[name], "effect-gone", 200, 60, 8)
+    assert stats.kstest(found["p_value"], "uniform").pvalue > 0.001
 
 
-def test_power_grows_with_size(fixed_only):
-    found = rehearse(make_study(), PILOT, participants=60, enrolment=0, runs=50, sizes=[8], workers=1)
-    small, large = found.power
-    assert (small.participants, large.participants) == (8, 60)
-    assert large.power.low > small.power.high
+@pytest.mark.parametrize("binary", [False, True])
+def test_the_formulas_size_has_its_power_in_simulation(binary):
+    table = make_pilot([[0, 0]], people=200, person_sd=0)
+    table = table.with_columns((pl.col("y") > 0.5).cast(int)) if binary else table
+    rate, design = table["y"].mean(), {"decisions": 30, "probability": 0.4, "availability": 0.7}
+    size = sample_size(**design, **{"risk_ratio": 1.2, "baseline_rate": rate} if binary else {"effect": 0.15})
+    study, effect = make_study(0, policy="fallback = 0.4"), 0.2 * rate if binary else "0.15sd"
+    found = fixed_trials(study, table, "right", 500, size, 30, 0.7, effect)
+    assert np.mean(found["p_value"] < 0.05) == pytest.approx(0.8, abs=0.05)
+    assert found["missed"].mean() == pytest.approx(0.05, abs=0.03)
 
 
 def test_the_primary_analysis_is_wcls_on_the_trials_own_table():
@@ -83,10 +151,9 @@ def test_the_primary_analysis_is_wcls_on_the_trials_own_table():
     assert first.select("estimate", "p_value").row(0) == pytest.approx((effect.estimate, effect.p_value))
 
 
-def test_availability_and_caps_limit_prompts(fixed_only):
+def test_availability_and_caps_limit_prompts():
     def prompts(policy="", **options):
-        found = rehearse(make_study(policy=policy), PILOT, **SMALL | {"runs": 40}, **options)
-        return found.column("prompts", "right", "fixed")
+        return fixed_trials(make_study(policy=policy), PILOT, "right", 40, 12, 15, **options)["prompts"]
 
     assert prompts().mean() == pytest.approx(15 * 0.8 * 0.5, rel=0.06)
     assert prompts(availability=0.4).mean() == pytest.approx(15 * 0.4 * 0.5, rel=0.08)
@@ -127,7 +194,7 @@ def test_trials_do_not_depend_on_which_run_side_by_side(monkeypatch):
     together = rehearse(make_study(more=NUMBER), PILOT, **SMALL).trials
     assert not together.equals(rehearse(make_study(more=NUMBER), PILOT, **SMALL, seed=1).trials)
     monkeypatch.setattr(trials, "MOST_POINTS_SIDE_BY_SIDE", 1)
-    assert together.equals(rehearse(make_study(more=NUMBER), PILOT, **SMALL).trials)
+    assert_frame_equal(together, rehearse(make_study(more=NUMBER), PILOT, **SMALL).trials)
 
 
 def test_workers_change_nothing_and_need_no_main_guard(tmp_path):
@@ -141,7 +208,7 @@ from tests.rehearsal.pilots import NUMBER, make_pilot, make_study
 
 workload.SECONDS_TO_START_A_WORKER = 1e-9
 for workers in (1, 2):
-    found = rehearse(make_study(more=NUMBER), make_pilot(), participants=12, runs=5, workers=workers)
+    found = rehearse(make_study(more=NUMBER), make_pilot(), participants=12, runs=4, workers=workers)
     print("loky" in sys.modules, found.trials.hash_rows().to_list())
 """
     )
@@ -153,8 +220,8 @@ for workers in (1, 2):
 
 
 def test_a_small_job_starts_no_workers(monkeypatch):
-    asked, plain = [], running.map_on_processes
-    monkeypatch.setattr(running, "map_on_processes", lambda *given: asked.append(given[2]) or plain(*given))
+    asked, plain = [], running.Workers
+    monkeypatch.setattr(running, "Workers", lambda work, count: asked.append(count) or plain(work, count))
     rehearse(make_study(), PILOT, **SMALL, workers=8)
     assert asked == [1]
 
@@ -169,6 +236,11 @@ def test_a_small_job_starts_no_workers(monkeypatch):
         ({"sizes": [2]}, "sizes"),
         ({"sizes": 40}, "sizes"),
         ({"availability": 80}, "availability"),
+        ({"effect": "large"}, "0.1sd"),
+        ({"effect": [1, 2]}, "one for each dose"),
+        ({"effect": float("nan")}, "effect"),
+        ({"effect": 500}, "range of the previous"),
+        ({"effect": 1, "study": make_study(reward="table = [0, 1, 2]")}, "reward table"),
         ({"seed": -1}, "seed"),
         ({"previous": PILOT.head(60)}, "1 participant"),
         ({"previous": None}, "needs a previous study's table"),

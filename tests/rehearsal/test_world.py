@@ -6,7 +6,9 @@ import pytest
 
 from bhtpr import Study, wcls
 from bhtpr.rehearsal import rehearse_once
-from bhtpr.rehearsal.world.pilot import intraclass_correlation
+from bhtpr.rehearsal.design import read_tables
+from bhtpr.rehearsal.world.cases import CASES
+from bhtpr.rehearsal.world.population import Population
 from tests.rehearsal.pilots import AT_END, NUMBER, make_pilot, make_study, with_final_outcomes
 
 PILOT, FIXED = make_pilot(), 'method = "fixed"'
@@ -42,22 +44,101 @@ def test_simulated_people_resemble_real_ones(shared_data):
         shares = [
             f(people[name]) for name in ("high", "state_app_engage") for f in (pl.Series.mean, pl.Series.std)
         ]
+        shares.append((rows["outcome"] == 0).mean())
         return [*(np.array(outcomes) / real["outcome"].std()), *shares]
 
     found = np.mean([traits(simulated(study, folder / "decisions.csv", 100, seed=s)) for s in range(20)], 0)
     np.testing.assert_allclose(found, traits(real), atol=0.1)
 
 
-def test_the_intraclass_correlation_finds_a_known_share():
-    rng, people = np.random.default_rng(0), np.arange(2000).repeat(10)
-    pairs = rng.integers(2, size=len(people))
-    values = 5 * pairs + rng.normal(0, 0.3**0.5, 2000)[people] + rng.normal(0, 0.7**0.5, len(people))
-    assert intraclass_correlation(pairs, people, values) == pytest.approx(0.3, abs=0.03)
-    # Rows that are Dirichlet with mass 3 have a correlation of 1 / (3 + 1).
-    rows = rng.dirichlet(np.ones(3), 2000).cumsum(axis=1)[people]
-    targets = (rng.random((len(people), 1)) > rows).sum(axis=1)
-    found = intraclass_correlation(0 * people, people, np.ones(len(people)), targets)
-    assert found == pytest.approx(0.25, abs=0.03)
+def population_of(study, table):
+    return Population(study, read_tables(study, table)[0])
+
+
+def test_the_share_of_variance_between_people_is_found_and_kept():
+    study, table = make_study(1, policy=FIXED), make_pilot([[0, 0]], people=600, points=10, person_sd=1)
+    assert population_of(study, table).baseline.correlation == pytest.approx(0.5, abs=0.05)
+    people = (
+        simulated(study, table, 2000).group_by("participant").agg(m=pl.mean("outcome"), v=pl.var("outcome"))
+    )
+    assert (people["m"].var(), people["v"].mean()) == pytest.approx((1.05, 1), rel=0.2)
+
+
+def test_a_placebo_gives_mostly_worlds_without_effects_and_a_clear_effect_never_does():
+    def chances(effect):
+        tables = (make_pilot([[0, effect]] * 3, people=12, seed=seed) for seed in range(20))
+        return [population_of(make_study(), table).posterior.chance_of_none for table in tables]
+
+    assert np.mean(chances(0)) > 0.75
+    assert max(chances(0.7)) < 0.01
+
+
+@pytest.mark.parametrize(
+    "kind", [pl.col("y") > 1.5, (30 * pl.col("y")).round().clip(0, 60), pl.col("y").exp()], ids=str
+)
+def test_outcomes_keep_their_kind_and_a_stated_effect_is_exact(kind):
+    study, table = make_study(policy=FIXED), PILOT.with_columns(y=kind.cast(float))
+    rows = simulated(study, table, 1500)
+    assert set(rows["outcome"]) <= set(table["y"])
+    for cut in np.quantile(table["y"], [0.1, 0.5, 0.9]):
+        assert (rows["outcome"] <= cut).mean() == pytest.approx((table["y"] <= cut).mean(), abs=0.05)
+    found = effect_in(simulated(study, table, 3000, effect=0.15 * table["y"].std()))
+    assert found.estimate == pytest.approx(0.15 * table["y"].std(), abs=3 * found.standard_error)
+    for case in CASES:
+        assert set(simulated(study, table, 20, case=case)["outcome"].drop_nulls()) <= set(table["y"])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_what_the_calendar_or_the_last_action_fixes_stays_true(case):
+    earlier = pl.col("a").shift(fill_value=0)
+    table = PILOT.with_columns(
+        slot=pl.col("t") % 3, last=earlier.over("id"), doses=earlier.cum_sum().over("id")
+    ).filter(np.random.default_rng(0).random(len(PILOT)) > 0.05)
+    more = "".join(
+        f'[[state]]\ncolumn = "{name}"\n{levels}\n'
+        for name, levels in (("slot", "levels = [0, 1, 2]"), ("last", "levels = [0, 1]"), ("doses", ""))
+    )
+    rows = simulated(make_study(policy=FIXED, more=more), table, 30, decisions=100, case=case)
+    steps = rows.select(
+        slot=pl.col("slot").diff().over("participant") % 3 - 1,
+        last=pl.col("last") - pl.col("action").shift().over("participant"),
+        doses=(pl.col("doses").diff() - pl.col("action").shift()).over("participant"),
+    )
+    np.testing.assert_allclose(steps.drop_nulls().to_numpy(), 0, atol=1e-9)
+
+
+def test_an_effect_that_fades_with_a_derived_dosage_and_lingers_is_simulated():
+    dosage = pl.col("a").shift(fill_value=0).ewm_mean(alpha=0.2, adjust=False).over("id")
+    table = make_pilot([[0, 0]], people=150).with_columns(
+        y=pl.col("y") + pl.col("a") * (1 - 2 * dosage) - dosage
+    )
+    study = make_study(0, policy=FIXED, more='[[state]]\nname = "d"\nrecent = "treatment"\nhalf_life = 3')
+    rows = rehearse_once(study, table, participants=300, decisions=60).with_columns(p=0.5)
+    rows = rows.with_columns(a="action", id="participant").with_columns(high=dosage > 0.4)
+    low, high = (rows.filter(high=side) for side in (False, True))
+    assert effect_in(low).estimate > effect_in(high).estimate + 0.3
+    assert low.filter(a=0)["outcome"].mean() > high.filter(a=0)["outcome"].mean() + 0.15
+
+
+def test_each_case_does_what_it_says():
+    table = make_pilot([[0, 0], [1, 1]], available=1)
+
+    def rows(case, chance=0.5):
+        study = make_study(2, policy=f"{FIXED}\nfallback = {chance}")
+        return simulated(study, table, 600, decisions=50, effect=0.5, case=case)
+
+    def by_state(case):
+        return sorted(effect_in(each).estimate for each in rows(case).partition_by("s"))
+
+    sizes = {"right": 0.5, "effect-gone": 0, "reversed": -0.5, "new-baseline": 0.5, "habituation": 0.275}
+    for case, size in sizes.items():
+        assert by_state(case) == pytest.approx([size, size], abs=0.07)
+    assert by_state("partly-wrong") == pytest.approx([-0.5, 0.5], abs=0.07)
+    moved = rows("new-baseline")["outcome"].mean() - rows("right")["outcome"].mean()
+    assert abs(moved) == pytest.approx(0.5 * table["y"].std(), rel=0.1)
+    assert rows("habituation", 0.8)["outcome"].mean() < rows("habituation")["outcome"].mean()
+    gone = [rows("dropout", chance).filter(time=49)["outcome"].null_count() / 600 for chance in (0.5, 0.8)]
+    assert gone == pytest.approx([1 - np.exp(-0.9 * chance**2) for chance in (0.5, 0.8)], abs=0.06)
 
 
 def test_states_follow_each_other_as_they_did():
@@ -75,9 +156,9 @@ def test_numbers_are_real_values_and_a_persons_constant_stays():
     table = PILOT.with_columns(age=pl.col("id").str.strip_prefix("person-").cast(int) + 20)
     study = make_study(policy=FIXED, more=f'{NUMBER}\n[[state]]\ncolumn = "age"')
     rows = simulated(study, table, 100)
-    assert set(rows.select("s", "x", "age").rows()) <= set(table.select("s", "x", "age").rows())
+    assert set(rows.select("x", "age").rows()) <= set(table.select("x", "age").rows())
     assert rows["x"].n_unique() > 500
-    assert rows.select(pl.col("age") == pl.col("age").first().over("participant")).mean().item() > 0.95
+    assert rows.select(pl.col("age") == pl.col("age").first().over("participant")).to_series().all()
 
 
 def test_an_effect_that_depends_on_a_number_is_simulated():

@@ -10,7 +10,7 @@ def test_a_users_text_stays_text_in_pages_and_plots(monkeypatch, tmp_path):
     style.plot_band(axes, [1, 2], mean_interval([[1, 2], [2, 4]]), name)
     style.legend_below(figure)
     source = """{% extends "base.html" %}{% block title %}{{ name }}{% endblock %}
-    {% block content %}<img src="{{ figure | inline_image }}">{% endblock %}"""
+    {% block content %}{{ figure | picture(name) }}{% endblock %}"""
     loader = ChoiceLoader([DictLoader({"mine.html": source}), page._templates().loader])
     monkeypatch.setattr(page._templates(), "loader", loader)
 
@@ -18,6 +18,6 @@ def test_a_users_text_stays_text_in_pages_and_plots(monkeypatch, tmp_path):
 
     html = (tmp_path / "page.html").read_text()
     assert "<script>" not in html
-    assert html.count("&lt;script&gt;") == 2
+    assert html.count("&lt;script&gt;") == 3
     assert 'src="data:image/png;base64,iVBOR' in html
     assert len(figure.legends[0].texts) == 1

@@ -1,6 +1,6 @@
 """Given the same draws, a Cohort, a rehearsal and a live Trial make the same decisions."""
 
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -74,7 +74,7 @@ def test_a_cohort_and_a_trial_agree(design, tmp_path):
     assert live.filter(live["reason"].is_null())["probability"].n_unique() > learns
 
 
-@pytest.mark.parametrize(("method", "design"), list(zip(METHODS, REHEARSED, strict=True)))
+@pytest.mark.parametrize(("method", "design"), list(zip(cycle(METHODS), REHEARSED)))
 def test_participants_get_what_was_rehearsed(method, design, tmp_path):
     sections, previous = REHEARSED[design]
     study = make_study(**sections, policy=f'method = "{method}"\n{RULES}')

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bhtpr.analysis.effects import EffectCurve
-from bhtpr.report.style import GREY, PALETTE, legend_below, line_style, new_figure, plain
+from bhtpr.report.style import GREY, PALETTE, legend_below, line_style, new_figure, plain, wrapped
 from bhtpr.study.spec import Study
 
 MOST_PANELS = 24
@@ -15,7 +15,7 @@ MOST_PANELS = 24
 def effect_curves(study: Study, curves: Sequence[EffectCurve]) -> Figure:
     """A panel for each number, with as many doses as there are colours."""
     curves, doses = curves[:MOST_PANELS], study.action_names[1 : 1 + len(PALETTE)]
-    columns = min(len(curves), 2 if len(curves) == 4 else 3)
+    columns = min(len(curves), 2)
     figure, panels = new_figure(-(-len(curves) // columns), columns, panel=(4.2, 3.0), sharey=True)
     for axes in panels[len(curves) :]:
         axes.set_visible(False)
@@ -27,8 +27,8 @@ def effect_curves(study: Study, curves: Sequence[EffectCurve]) -> Figure:
             places = curve.medians + 0.012 * np.ptp(curve.medians) * (dose - (len(doses) - 1) / 2)
             shown = np.where(np.isnan(reach), np.nan, means)
             axes.errorbar(places, shown, reach, marker="o", capsize=3, label=plain(name), **line_style(dose))
-        axes.set_xlabel(plain(curve.name), wrap=True)
+        axes.set_xlabel(wrapped(plain(curve.name)))
     for axes in panels[::columns]:
-        axes.set_ylabel(f"Effect on {plain(study.reward.column)}", wrap=True)
+        axes.set_ylabel(wrapped(f"Effect on {plain(study.reward.column)}", 28))
     legend_below(figure)
     return figure

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from matplotlib.figure import Figure
+
 from bhtpr import __version__
 from bhtpr.experiments.paper.arms import Arm
 from bhtpr.experiments.paper.causes import cause_of
@@ -48,7 +50,7 @@ def tally(records: list[Record]) -> str:
     return f"Claims that hold: {count[HOLDS]}; that fail: {count[FAILS]}; unclear: {count[UNCLEAR]}."
 
 
-def _write_figure(number: int, done: Reproduction, folder: Path) -> Path:
+def _write_figure(number: int, done: Reproduction, folder: Path) -> Figure:
     if number == DIAGRAMS:
         figure, table = draw_worlds(), worlds_table()
     else:
@@ -58,7 +60,7 @@ def _write_figure(number: int, done: Reproduction, folder: Path) -> Path:
     figure.set_layout_engine("none")  # The PDF keeps the layout just computed.
     save_figure(figure, image.with_suffix(".pdf"))
     write_table(table, image.with_suffix(".csv"))
-    return image
+    return figure
 
 
 def _record(outcome: Outcome) -> Record:

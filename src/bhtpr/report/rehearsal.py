@@ -13,7 +13,7 @@ from bhtpr.rehearsal.findings import SIGNIFICANCE, TARGET_POWER
 from bhtpr.rehearsal.results import Rehearsal
 from bhtpr.report.page import write_page
 from bhtpr.report.rehearsal_words import CASE_NAMES, Words, method_name
-from bhtpr.report.style import GREY, legend_below, line_style, new_figure, plain, plot_band
+from bhtpr.report.style import GREY, legend_below, line_style, new_figure, plain, plot_band, wrapped
 
 MARKERS = "osD^v"
 MOST_ACTIONS_PLOTTED = 6
@@ -69,7 +69,7 @@ def power_figure(rehearsal: Rehearsal) -> Figure:
         axes.set(xlabel="Participants", ylabel="Power", ylim=(0, 1.03))
         axes.set_xlim(0, 1.08 * rehearsal.power[-1].participants)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-        axes.set_title(plain(action) * (len(actions) > 1), fontsize=11, wrap=True)
+        axes.set_title(wrapped(plain(action)) * (len(actions) > 1), fontsize=11)
     legend_below(figure, 2)
     return figure
 

@@ -1,5 +1,6 @@
 """The look that every plot shares. Nothing here touches pyplot or Matplotlib's global settings."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,19 @@ GREY = "#6B7280"
 LIGHT_GREY = "#E5E7EB"
 COLOUR_MAP = "cividis"
 DOTS_PER_INCH = 150
+LINE = 36  # characters across one panel
 
 
 def plain(text: object) -> str:
     """A user's text, safe from being read as mathtext, or hidden from legends by a leading underscore."""
     escaped = str(text).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def wrapped(text: str, width: int = LINE) -> str:
+    """In lines of this many characters, which may break a long column name."""
+    # A line may not end between a dollar sign and the backslash that makes it plain.
+    return textwrap.fill(text.replace(r"\$", "\0"), width, max_lines=4, placeholder="…").replace("\0", r"\$")
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -57,7 +65,10 @@ def legend_below(figure: Figure, columns: int = 4) -> None:
     for axes in figure.axes:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
             handles.setdefault(label, handle)
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False)
+    labels = [wrapped(label) for label in handles]
+    if max(map(len, handles), default=0) > LINE:
+        columns = min(columns, int(figure.get_figwidth() / 3.6))
+    figure.legend(handles.values(), labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
 def save_figure(figure: Figure, path: str | Path) -> None:
