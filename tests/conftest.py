@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,13 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the outside data in ../shared/data is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    if not (path := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH; .ci/run installs it")
+    return path
 
 
 @pytest.fixture

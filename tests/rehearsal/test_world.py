@@ -74,7 +74,7 @@ def test_a_placebo_gives_mostly_worlds_without_effects_and_a_clear_effect_never_
 
 
 @pytest.mark.parametrize(
-    "kind", [pl.col("y") > 1.5, (30 * pl.col("y")).round().clip(0, 60), pl.col("y").exp()], ids=str
+    "kind", [pl.col("y") > 1.5, (30 * pl.col("y")).round().clip(0, 60), (pl.col("y") / 2).exp()], ids=str
 )
 def test_outcomes_keep_their_kind_and_a_stated_effect_is_exact(kind):
     study, table = make_study(policy=FIXED), PILOT.with_columns(y=kind.cast(float))

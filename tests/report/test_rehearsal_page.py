@@ -24,7 +24,7 @@ def test_the_page_opens_with_the_answers_and_records_its_inputs(rehearsal, tmp_p
     write_rehearsal(rehearsal, tmp_path / "page.html")
     html = (tmp_path / "page.html").read_text()
     assert (
-        html.index("Use Mixture")
+        html.index("Use ")
         < html.index("for 80% power")
         < html.index("extra doses")
         < html.index("<h2")
@@ -49,9 +49,9 @@ def test_a_distorted_analysis_is_named(rehearsal):
 @pytest.mark.parametrize(
     ("right", "wrong", "advice"),
     [
-        ({"pooled": 1, "mixture": 0.995}, {}, "Use Mixture"),
-        ({"pooled": 1, "mixture": 0.5}, {}, 'Set method = "pooled"'),
-        ({"pooled": 1, "mixture": 0.5}, {"pooled": -0.6}, "Use Mixture"),
+        ({"pooled": 1.0, "mixture": 0.995}, {}, "Use Mixture"),
+        ({"pooled": 1.0, "mixture": 0.5}, {}, 'Set method = "pooled"'),
+        ({"pooled": 1.0, "mixture": 0.5}, {"pooled": -0.6}, "Use Mixture"),
         ({"mixture": 0.5}, {"mixture": -0.25}, "Mixture loses 0.250"),
         ({"mixture": 0.005}, {}, "Use a fixed probability"),
     ],

@@ -1,5 +1,4 @@
 import os
-import shutil
 from contextlib import ExitStack, closing
 
 import pytest
@@ -63,10 +62,3 @@ def serve(db, tmp_path):
         yield lambda *arguments, **options: stack.enter_context(
             Server(db, tmp_path / "server.log", *arguments, **options)
         )
-
-
-@pytest.fixture
-def chromium():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH; .ci/run installs it")
-    return path

@@ -1,11 +1,11 @@
 """The participants that a micro-randomized trial needs, with no pilot and a fixed probability.
 
-The effect on day d is zᵀβ, with z = (1), (1, d) or (1, d, d²). The test of β = 0 has p terms, and q more model
-the baseline. With N participants it follows F(p, N - p - q) with noncentrality N βᵀ M Σ⁻¹ M β, where M and Σ
-are sums over decision points of availability × ρ (1 - ρ) z zᵀ, times
+The effect on day d is zᵀβ, with z = (1), (1, d) or (1, d, d²). The test of β = 0 has p terms, and q more
+model the baseline. With N participants it follows F(p, N - p - q) with noncentrality N βᵀ M Σ⁻¹ M β. For
+standardized effects, M and Σ both sum availability × ρ (1 - ρ) z zᵀ over decision points (Liao et al. 2016).
+For log risk ratios e (Cohn, Qian and Murphy 2023), each term has a further factor:
 
-    1 and 1                                           for standardized effects (Liao et al. 2016), and
-    μ exp(ρ e) and μ exp(2ρ e) ((1 - ρ) exp(-e) + ρ - μ)    for log risk ratios e (Cohn, Qian and Murphy 2023).
+    μ exp(ρ e) in M, and μ exp(2ρ e) ((1 - ρ) exp(-e) + ρ - μ) in Σ.
 
 ρ is the probability of treatment, and μ the rate of a binary outcome without it.
 """
@@ -44,10 +44,10 @@ def sample_size(
 ) -> int:
     """The fewest participants with this `power`, at level `alpha`, when each has `decisions` decision points.
 
-    `effect` is the average effect in standard deviations. For a binary outcome give its `baseline_rate` without
-    treatment and the average `risk_ratio` instead. A linear or quadratic `shape` changes by day, with `per_day`
-    decision points in each. It starts at `initial` (by default no effect), and a quadratic turns on `peak_day`,
-    counted from 1. `baseline_terms` is by default as many as the shape has.
+    `effect` is the average effect in standard deviations. For a binary outcome give its `baseline_rate`
+    without treatment and the average `risk_ratio` instead. A linear or quadratic `shape` changes by day, with
+    `per_day` decision points in each. It starts at `initial` (by default no effect), and a quadratic turns on
+    `peak_day`, counted from 1. `baseline_terms` is by default as many as the shape has.
     """
     decisions = whole_number(decisions, "decisions", 1, MOST_DECISIONS)
     probability, alpha = _share(probability, "probability"), _share(alpha, "alpha")

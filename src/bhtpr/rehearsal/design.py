@@ -112,7 +112,7 @@ class Timetable:
         return (slice(start, stop) for start, stop in pairwise(cuts.tolist()))
 
     def rounds_in(self, rows: slice) -> Iterable[tuple[slice, slice]]:
-        """Where each round lies among these rows, and who is in it: consecutive numbers, as they join in order."""
+        """Where each round lies among these rows, and who is in it: a range, as people join in order."""
         first, last = np.searchsorted(self.round_starts, (rows.start, rows.stop))
         for start, stop in pairwise(self.round_starts[first : last + 1].tolist()):
             who = int(self.participant[start])

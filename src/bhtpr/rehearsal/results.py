@@ -35,7 +35,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rehearsal:
-    """`trials` has a row for each simulated trial; `recommendation`, `cases`, `power` and `drift` sum them up."""
+    """`trials` has a row for each simulated trial; `recommendation`, `cases`, `power` and `drift` sum up."""
 
     study: Study
     plan: TrialDesign

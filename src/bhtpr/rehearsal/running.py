@@ -59,8 +59,8 @@ def rehearse(
     one of them stays), and are available as often as before unless `availability` says otherwise. `effect`
     replaces the previous study's effects: a number in the outcome's unit, text such as "0.1sd", or one for
     each dose. `sizes` are other numbers of participants at which to find the power; by default it searches
-    for the fewest with 80%. A fifth of the runs, and at least 40, hold every method in every case. Updates grow
-    rarer as the log grows, unless `all_updates`. The result does not depend on `workers`.
+    for the fewest with 80%. A fifth of the runs, and at least 40, hold every method in every case. Updates
+    grow rarer as the log grows, unless `all_updates`. The result does not depend on `workers`.
     """
     study = Study.of(study)
     runs, workers = whole_number(runs, "runs", 2, MAX_RUNS), count_workers(workers)

@@ -44,7 +44,7 @@ class TrialResult(NamedTuple):
 
 
 class DoseResult(NamedTuple):
-    """The primary analysis of one dose against no treatment. NaN where there is no estimate or known truth."""
+    """The primary analysis of one dose against no treatment. NaN with no estimate or no known truth."""
 
     estimate: float = np.nan
     standard_error: float = np.nan

@@ -71,13 +71,14 @@ class Words:
         if found.method == "fixed":
             text = (
                 f"Use a fixed probability. Even if {self._premise}, adapting gains too little to matter in "
-                f"most trials: {self.amount(found.gain.mean, '+')} {self.outcome_name} on average, with {learner}."
+                f"most trials: {self.amount(found.gain.mean, '+')} {self.outcome_name} on average, "
+                f"with {learner}."
             )
         else:
             text = (
-                f"Use {learner}. If {self._premise}, it adds {self.amount(found.gain.mean)} {self.outcome_name} "
-                f"over a fixed probability, and is ahead in {found.gain.ahead:.0%} of trials. Over all the "
-                "cases, no other method gains more by enough to matter."
+                f"Use {learner}. If {self._premise}, it adds {self.amount(found.gain.mean)} "
+                f"{self.outcome_name} over a fixed probability, and is ahead in {found.gain.ahead:.0%} of "
+                "trials. Over all the cases, no other method gains more by enough to matter."
             )
         return text + f' Set method = "{found.method}" in the study file.' * (found.method != own)
 
@@ -166,19 +167,19 @@ class Words:
         errors = [f"{row.false_positives.mean:.1%}{self._for(row.action)}" for row in planned]
         text = (
             f"Each participant has {plan.decisions:,} decision points, at which treatment is randomized with "
-            f"{rule}. The primary analysis tests each dose's average effect against no treatment by weighted and "
-            f"centred least squares, two-sided at 5%. We simulated up to {rehearsal.runs:,} trials for each design "
-            f"(bhtpr {__version__}, seed {plan.seed}), modelling participants on a previous study of "
-            f"{previous.participants:,} people. Effects were {self.effect_source()}. With no dropout, "
-            f"{_listed(powers, 'and')}. With no effect and {plan.participants:,} participants, the false-positive "
-            f"rate was {_listed(errors, 'and')}."
+            f"{rule}. The primary analysis tests each dose's average effect against no treatment by weighted "
+            f"and centred least squares, two-sided at 5%. We simulated up to {rehearsal.runs:,} trials for "
+            f"each design (bhtpr {__version__}, seed {plan.seed}), modelling participants on a previous "
+            f"study of {previous.participants:,} people. Effects were {self.effect_source()}. With no "
+            f"dropout, {_listed(powers, 'and')}. With no effect and {plan.participants:,} participants, the "
+            f"false-positive rate was {_listed(errors, 'and')}."
         )
         if found.method == "fixed":
             return text
         return text + (
             f" Against a fixed probability at that size, the mean gain in {self.outcome_name} was "
-            f"{self.amount(found.gain.mean, '+')}. It was {self.amount(found.risk.gain.mean, '+')} in the worst "
-            f"of {len(rehearsal.cases) - 1} cases in which the previous study misleads."
+            f"{self.amount(found.gain.mean, '+')}. It was {self.amount(found.risk.gain.mean, '+')} in "
+            f"the worst of {len(rehearsal.cases) - 1} cases in which the previous study misleads."
         )
 
     def cost_note(self) -> list[str]:
@@ -218,7 +219,8 @@ class Words:
         if rehearsal.effect is None and previous.chance_of_no_effect > LIKELY:
             cautions.append(
                 "The previous study shows no clear effect, so treatment changes nobody's outcome in about "
-                f"{previous.chance_of_no_effect:.0%} of the simulated worlds. That does not show that there is none."
+                f"{previous.chance_of_no_effect:.0%} of the simulated worlds. That does not show that there "
+                "is none."
             )
         if inflated := [
             f"{method_name(r.method)} at {r.participants:,}" for r in rehearsal.power if r.inflated
@@ -229,8 +231,8 @@ class Words:
             )
         if previous.participants < FEW_PARTICIPANTS:
             cautions.append(
-                f"The previous study has only {previous.participants} participants, and every simulated person "
-                "resembles one of them."
+                f"The previous study has only {previous.participants} participants, and every simulated "
+                "person resembles one of them."
             )
         if previous.states_seen < rehearsal.study.n_states:
             cautions.append(

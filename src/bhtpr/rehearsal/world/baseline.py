@@ -1,4 +1,4 @@
-"""What each of the previous study's rows would have come to on average: its context's part and its person's."""
+"""The expected outcome of each of the previous study's rows: its context's part and its person's."""
 
 import numpy as np
 from scipy.special import chdtrc

@@ -1,4 +1,4 @@
-"""How contexts follow each other. They are a real participant's, in order, except where treatment steers them.
+"""How contexts follow each other: as a real participant's did, except where treatment steers them.
 
 So the calendar, a person's constants and their runs of good and bad days all stay as they were.
 """
@@ -10,7 +10,7 @@ from bhtpr.engine.log import Log
 from bhtpr.rehearsal.world.pilot import CLEAR, Pilot
 from bhtpr.study.variables import range_of
 
-# A variable is fixed by the last action if knowing that action leaves this share of exceptions, or of variance.
+# The last action fixes a variable if knowing it leaves this share of exceptions, or of variance.
 EXCEPTIONS = 0.01
 FARTHEST_SKIP = 64
 
@@ -113,7 +113,7 @@ class Contexts:
         """Each row's next. After a gap or the last row it is the next, round and round, that could follow."""
         pilot = self._pilot
         first, count = pilot.first_rows[pilot.participant], np.bincount(pilot.participant)[pilot.participant]
-        place = np.arange(len(first)) - first
+        place: np.ndarray = np.arange(len(first)) - first
         following = first + (place + 1) % count
         if pilot.paid_at_end:
             return following

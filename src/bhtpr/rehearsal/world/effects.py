@@ -1,6 +1,6 @@
 """The effects that the previous study leaves plausible, from the learner's regression.
 
-The prior gives half of its probability to no effect on anyone, and shares the rest among the learner's shapes.
+The prior gives half of its weight to no effect on anyone, and shares the rest among the learner's shapes.
 So a study with no evidence yields mostly worlds in which treatment does nothing.
 """
 
@@ -60,7 +60,7 @@ class EffectPosterior:
             # Savage and Dickey's ratio: the evidence that people's responses do not differ.
             alike = (self._spreads[:, 0] / SpreadPrior().chances[0, RESPONSES, 0]).prod()
         log_priors = np.log([NO_EFFECT * alike + 1e-300, *[(1 - NO_EFFECT) / len(means)] * len(means)])
-        self._chances = softmax(log_priors + [0.0, *log_odds])
+        self._chances = softmax(log_priors + np.append(0.0, log_odds))
 
     @property
     def chance_of_none(self) -> float:

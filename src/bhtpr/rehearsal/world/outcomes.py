@@ -1,7 +1,7 @@
 """Outcomes of the previous study's own kind, with any mean: P(y) ∝ q(y) exp(η y), over its real values.
 
-This is Rathouz and Gao's (2009) family. It is the logistic model for a binary outcome and a shift for a normal
-one, and it keeps zeros, whole numbers and limits.
+This is Rathouz and Gao's (2009) family. It is the logistic model for a binary outcome and a shift for a
+normal one, and it keeps zeros, whole numbers and limits.
 """
 
 import numpy as np
