@@ -52,7 +52,7 @@ class Script:
         contrast -= (own[:, None] @ self.solved[:, :, :-1])[:, 0]
         variance = ((contrast @ self.covariance) * contrast).sum(axis=1)
         variance += ((own[:, None] @ self.own_covariance)[:, 0] * own).sum(axis=1)
-        chances = available * (0.2 + 0.6 * ndtr(4 * mean / np.sqrt(variance + 0.05**2)))
+        chances = available * (0.2 + 0.6 * ndtr(6 * mean / np.sqrt(variance + 0.05**2)))
         actions, now = draws >= 1 - chances, self.time
         self.centred[now] = actions - chances
         self.rows[now, :, :-1] = np.column_stack(

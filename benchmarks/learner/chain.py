@@ -90,7 +90,7 @@ def play(chain: Chain, pilot: str, method: str, seed: int) -> tuple[float, float
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=50)
     parser.add_argument("--methods", nargs="+", default=["mixture", "bhtpr", "fixed"])
     options = parser.parse_args()
     print("Return of an episode ± standard error (share of decisions with a prompt)")

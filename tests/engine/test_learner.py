@@ -125,6 +125,15 @@ def test_updates_equal_a_refit_and_a_restored_policy_decides_the_same(method, n_
     )
 
 
+def test_a_first_rare_event_is_learned_from_at_once():
+    cohort, ids = Cohort(make_study(1)), np.arange(100)
+    for now in range(30):
+        actions = cohort.decide(ids, now).actions
+        cohort.record_outcomes(ids, now, actions * (now > 25))
+        cohort.update()
+    assert cohort.decide(ids, 30).probabilities[:, 1].min() > 0.75
+
+
 def test_parameters_do_not_grow_with_people():
     few, many = (run(Cohort(make_study(numbers="x")), n, range(8)).in_force.state.parameters for n in (5, 50))
     assert {name: each.shape for name, each in few.items()} == {
@@ -175,4 +184,4 @@ def test_limits_are_refused_by_name():
         Cohort(make_study(100_000, 26))
     estimates = "[[previous.published]]\nestimate = 0.1\nstandard_error = 0.1\n" * 5
     with pytest.raises(InputError, match="5 previous studies are too many"):
-        Cohort(make_study(5, 100, more=estimates))
+        Cohort(make_study(1, 100, numbers="xw", more=estimates))

@@ -62,6 +62,15 @@ def test_an_outcome_at_the_end_credits_doses_that_no_state_shows():
     assert found.advantage()[0] == pytest.approx(0.2, abs=0.07)
 
 
+def test_a_rising_probability_is_not_blamed_on_a_dose_that_the_next_state_gives_away():
+    rng, table = np.random.default_rng(0), collect([[0, 0]], people=600, points=10)
+    chances = np.where(table["id"] < 300, 0.2, 0.8)
+    table = table.with_columns(p=chances, a=1 * (rng.random(len(table)) < chances))
+    table = table.with_columns(s=pl.col("a").shift(fill_value=0).over("id"), y=pl.col("y") + 2 * pl.col("p"))
+    parameters = Learned(make_study(reward=AT_END, horizon=10), None, paid_at_last(table)).parameters
+    assert abs(parameters["mean"][-2]) < 0.1
+
+
 def test_stated_doubt_matches_the_spread_between_studies():
     study = make_study(reward="table = [0, 1]")
     tables = (collect(np.zeros((2, 2)), LEADS_ON, people=10, seed=seed) for seed in range(60))

@@ -88,7 +88,7 @@ def test_the_posterior_is_that_of_dense_algebra(person):
     variance = weights @ (np.einsum("hii->hi", covariances) + (means - mean) ** 2)
     np.testing.assert_allclose(found.advantage(person=person), [mean, variance**0.5], atol=1e-5)
     np.testing.assert_allclose(found.trust, weights @ [prior[3] for prior in priors], atol=1e-5)
-    chances = 0.2 + 0.6 * stats.norm.cdf(4 * mean / np.sqrt(variance + (0.05 * dense.unit) ** 2))
+    chances = 0.2 + 0.6 * stats.norm.cdf(6 * mean / np.sqrt(variance + (0.05 * dense.unit) ** 2))
     np.testing.assert_allclose(found.treating(person=person), chances, atol=1e-4)
 
 

@@ -67,7 +67,6 @@ def hypotheses(
     """With `pooled`, every study is related and nothing has changed."""
     variances = shapes(design, plausible)
     (n_shapes, size), sets = variances.shape, _sets(len(studies), pooled)
-    _check_size(len(sets) * n_shapes * size * max(size, 2 * len(regions)), len(studies))
     zeros, precisions = np.zeros(variances.shape), np.eye(size) / variances[:, :, None]
     drift = np.diag(0 * variances[0] if pooled else DRIFT**2 * variances.max(axis=0))
     found, evidence_of = [], {}
@@ -101,8 +100,10 @@ def _sets(n_studies: int, pooled: bool) -> list[tuple[bool, ...]]:
     return sorted(product((True,) if pooled else (False, True), repeat=n_studies), key=sum)
 
 
-def _check_size(entries: int, n_studies: int) -> None:
-    if entries > MAX_ENTRIES:
+def check_size(design: Design, n_studies: int) -> None:
+    """Each study doubles the hypotheses, and each of those holds matrices over the effects."""
+    n_shapes, size = shapes(design, 1.0).shape
+    if 2**n_studies * n_shapes * size * max(size, 2 * len(Regions(design.basis))) > MAX_ENTRIES:
         raise InputError(
             f"With this many actions and features, {n_studies} previous studies are too many to weigh one by "
             "one. Leave out the least relevant, join similar ones in one table, or use fewer features."

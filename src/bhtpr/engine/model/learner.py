@@ -14,7 +14,7 @@ from bhtpr.engine.model.basis import Basis, summarized
 from bhtpr.engine.model.future import Future, through_states
 from bhtpr.engine.model.regions import Regions
 from bhtpr.engine.model.regression import Design, Fit, Products
-from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.model.scale import OutcomeScale, typical_outcomes
 from bhtpr.engine.model.sources import Source, published_source, table_source
 from bhtpr.engine.model.spreads import SpreadPrior
 from bhtpr.engine.model.transitions import Counts
@@ -22,7 +22,7 @@ from bhtpr.engine.policy import Parameters, Policy, State
 from bhtpr.kernels.cohort import effects
 from bhtpr.study.spec import Study
 
-SHARPNESS = 4.0
+SHARPNESS = 6.0
 SAME_SPREAD = 0.5
 # The trial's own features help to set the terms once it has this many rows, or at once with no other.
 FEWEST_TO_SET_TERMS = 512
@@ -88,10 +88,14 @@ class EffectLearner(Policy):
         self._plausible = settings.plausible_effect * share**0.5 if study.reward.column else 0.0
         self._known_unit = transitions.known_unit(study)
         self._known = np.array(study.known_rewards or np.zeros(study.n_actions)) - study.costs
+        if self.borrows != "always" and (n_studies := len(self.previous) + len(self._published)) > 1:
+            # As if every number varied already, so that no trial is refused halfway.
+            widest = Basis.of(study, [np.outer([0.0, 1.0], np.ones(len(study.state)))])
+            borrowing.check_size(Design(study, widest), n_studies)
 
     def update(self, state: State, history: History) -> State:
         last: Memory | None = state.memory
-        features, outcomes = history.sample_features(), history.sample_outcomes()
+        features, outcomes = history.sample_features(), typical_outcomes(history)
         samples = features.tobytes(), outcomes.tobytes()
         basis = last.sums.design.basis if last and last.samples[0] == samples[0] else self._basis(features)
         scale = last.sums.scale if last and last.samples[1] == samples[1] else OutcomeScale.of(outcomes)

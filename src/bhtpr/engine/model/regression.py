@@ -46,7 +46,7 @@ class Design:
         self.basis, self.n_doses = basis, study.n_actions - 1
         # An episode's outcome would be soaked up by a level of its own, and has no later outcomes to change.
         self.immediate = study.reward.is_immediate
-        self.delayed = basis.n_additive * (1 if self.immediate else 2) + (not self.immediate)
+        self.delayed = basis.n_additive * (1 if self.immediate else 3) + (not self.immediate)
         self.size = self.delayed + 1 + self.n_doses * basis.size
         slopes = basis.n_main if self.n_doses * basis.n_main <= MAX_OWN_TERMS else 1
         responses = self.delayed + 1 + basis.size * np.arange(self.n_doses)[:, None] + np.arange(slopes)
@@ -67,7 +67,9 @@ class Design:
             # Holding the next state's categories fixed leaves out what the planner counts.
             goes_on, categories = log.linked & ~log.ends, basis.factors[:, KIND] <= LEVEL
             following = basis.terms(log.next_features)[:, : basis.n_additive] * categories * goes_on[:, None]
-            rows[:, basis.n_additive : self.delayed] = np.column_stack([following, log.ends])
+            # The next state may all but give A away, and then π is held fixed too, or it would confound.
+            chances = (0.5 - log.probabilities[:, :1]) * terms[:, : basis.n_additive]
+            rows[:, basis.n_additive : self.delayed] = np.column_stack([following, chances, log.ends])
         fill_effects(rows, terms, log.action, np.ascontiguousarray(log.probabilities), log.is_comparison)
         rows[:, -1] = scale.standardized(log.outcome)
         return rows
@@ -102,11 +104,9 @@ class Products(NamedTuple):
     def add(self, design: Design, scale: OutcomeScale, log: Log, signs: np.ndarray) -> None:
         """In place. A row that is no comparison still tells of the baseline and of delayed effects."""
         # A dose that was certain has an effect that nothing was drawn to measure.
-        used = (
-            log.is_comparison | ((log.action == 0) & (log.state >= 0))
-            if design.immediate
-            else log.is_comparison
-        )
+        used = log.is_comparison
+        if design.immediate:
+            used = used | ((log.action == 0) & (log.state >= 0))
         rows = design.rows(log, scale)
         signed = add_own_products(self.own, rows, signs, used, log.participant, design.own)
         self.shared[:] += rows.T @ signed
@@ -143,22 +143,20 @@ class Fit:
     @classmethod
     def of(cls, design: Design, products: Products, prior: SpreadPrior) -> tuple["Fit", np.ndarray]:
         """The fit at each spread's posterior mean, and that posterior, for which a first fit is made."""
-        first, log_likelihoods = cls(design, products, TYPICAL_SD**2), np.zeros((len(TYPICAL_SD), len(GRID)))
-        noise, own = residuals(
-            first._reduced,
-            first._solved,
-            first._inverses,
-            first._ridges,
-            products.shared[0, 0],
-            first.variances[NOISE],
-            BASELINE_SD**-2,
-        )
-        spread_likelihoods(own, first._inverses, first._ridges, design.groups, noise, GRID, log_likelihoods)
+        noise, log_likelihoods = cls(design, products, TYPICAL_SD**2)._likelihoods(products.shared[0, 0])
         spreads = prior.posterior(log_likelihoods)
         variances = (spreads @ GRID) ** 2
         variances[NOISE] = noise
         mediation = mediation_of(products.shared, design.delayed, design.numbers)
         return cls(design, products, variances, mediation), spreads
+
+    def _likelihoods(self, count: float) -> tuple[float, np.ndarray]:
+        """The noise's variance, and the log likelihood of each spread on the grid."""
+        own_terms, found = (self._inverses, self._ridges), np.zeros((len(TYPICAL_SD), len(GRID)))
+        guess, ridge = self.variances[NOISE], BASELINE_SD**-2
+        noise, means = residuals(self._reduced, self._solved, *own_terms, count, guess, ridge)
+        spread_likelihoods(means, *own_terms, self.design.groups, noise, GRID, found)
+        return noise, found
 
     @cached_property
     def _swept(self) -> np.ndarray:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bhtpr.engine.log import History
+
 # The fences lie FENCE times as far from the median as the most extreme TAIL of the outcomes start.
 TAIL, FEWEST_IN_TAIL, FENCE = 0.01, 3, 2.0
 # An outcome is pointed out if it is this many times as far as the fence, and there are enough to tell.
@@ -46,3 +48,12 @@ class OutcomeScale(NamedTuple):
     def explanation(self) -> str:
         low, high = self.centre - self.reach, self.centre + self.reach
         return f"In learning, no outcome counts as below {low:.4g} or above {high:.4g}."
+
+
+def typical_outcomes(history: History) -> np.ndarray:
+    """The history's sample, or all of its outcomes if that misses a rare event, which would be fenced out."""
+    sample = history.sample_outcomes()
+    if not len(sample) or sample.min() < sample.max():
+        return sample
+    outcomes = np.concatenate([log.outcome for log, _ in history.changes(0)])
+    return outcomes[~np.isnan(outcomes)]

@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 
 from bhtpr.engine.log import History
 from bhtpr.engine.model import transitions
-from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.model.scale import OutcomeScale, typical_outcomes
 from bhtpr.engine.model.transitions import Counts, Transitions
 from bhtpr.engine.policy import Parameters, Policy, State
 from bhtpr.engine.states import median_cuts, restated, with_cuts
@@ -42,7 +42,7 @@ class BHTPRPolicy(Policy):
 
     def update(self, state: State, history: History) -> State:
         cuts = self._previous.cuts if self.previous else median_cuts(self.study, history.sample_features())
-        new = self._follow(state.memory, history, cuts, OutcomeScale.of(history.sample_outcomes()))
+        new = self._follow(state.memory, history, cuts, OutcomeScale.of(typical_outcomes(history)))
         study, table = new.study, self._greedy(new)
         log_odds = np.full(study.n_states, logit(study.policy.bhtpr.initial_weight))
         if not self.previous:
@@ -58,7 +58,7 @@ class BHTPRPolicy(Policy):
         return State({"cuts": cuts, "table": table, "log_odds": log_odds, "trust": trust}, new)
 
     def restore(self, state: State, history: History, parameters: Parameters) -> State:
-        scale = OutcomeScale.of(history.sample_outcomes())
+        scale = OutcomeScale.of(typical_outcomes(history))
         return State(parameters, self._follow(state.memory, history, parameters["cuts"], scale))
 
     def preferences(
