@@ -68,7 +68,7 @@ def what_is_wrong_with_time(study: Study, time: int) -> str:
     if is_no_index(time, Steps.of(study)):
         return (
             f"is too large for a decision point's index, whose limit is {MOST_POINTS:,}. Count from 0. To "
-            'send times, start a trial whose study file has `per_day` or a `max_gap` such as "18h" under [time].'
+            'send times, start a trial with `per_day` or a `max_gap` such as "18h" under [time].'
         )
     (_, least, _), *daily = point_windows(study).tolist()
     retry = "For a retry, send the first request's time."
