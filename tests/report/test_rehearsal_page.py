@@ -43,7 +43,7 @@ def test_a_distorted_analysis_is_named(rehearsal):
     distorted = (pl.col("method") == "mixture") & (pl.col("participants") == 20) & (pl.col("run") < 10)
     words = Words(made_up(rehearsal, p_value=pl.when(distorted).then(0.01).otherwise(0.5)))
     assert "beyond simulation error for Mixture at 20 participants" in " ".join(words.cautions())
-    assert "No size tried reaches 80% power: 70 give 0%" in words.answers()["Participants"]
+    assert "No size tried reaches 80% power. With 70 people it is 0%" in words.answers()["Participants"]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,7 @@ from matplotlib.text import Text
 
 from bhtpr.report.style import LINE, legend_below, wrapped
 
-WIDTH = 3.9  # inches
-TALLEST_PANEL = 2.9
+WIDTH, TALLEST_PANEL, TEXT_LINE = 3.9, 2.9, 0.17  # inches
 TICK_LABEL = 20  # characters
 
 
@@ -29,15 +28,15 @@ def stack_panels(figure: Figure) -> None:
         labels = [label.get_text() for label in axes.get_yticklabels()]
         if any(len(label) > TICK_LABEL for label in labels):
             axes.set_yticks(axes.get_yticks(), broken := [wrapped(label, TICK_LABEL) for label in labels])
-            height = max(height, 1 + 0.17 * len(labels) * max(label.count("\n") + 1.3 for label in broken))
+            height = max(height, 1 + TEXT_LINE * len(labels) * max(label.count("\n") + 1.3 for label in broken))
     for text in figure.texts:
         text.set_text(wrapped(text.get_text(), LINE))
-    height *= len(panels)
+    height = len(panels) * (height + TEXT_LINE * max(axes.get_xlabel().count("\n") for axes in panels))
     if figure.legends:
         names = [text.get_text() for text in figure.legends.pop().texts]
         columns = 2 if max(map(len, names), default=0) < LINE / 2 else 1
         legend_below(figure, columns)
-        height += 0.22 * len(names) / columns
+        height += TEXT_LINE * sum(name.count("\n") + 1.3 for name in names) / columns
     figure.set_layout_engine("constrained")
     figure.set_size_inches(WIDTH, height)
 

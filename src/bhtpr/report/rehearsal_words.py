@@ -104,7 +104,8 @@ class Words:
     def _needed(self, size: NeededSize) -> str:
         target = f"{TARGET_POWER:.0%} power{self._for(size.action)}"
         if size.participants is None:
-            return f"No size tried reaches {target}: {size.largest_tried:,} give {self.share(size.power)}."
+            largest = f"With {size.largest_tried:,} people it is {self.share(size.power)}."
+            return f"No size tried reaches {target}. {largest}"
         return f"Enrol {size.participants:,} for {target}: the simulated power is {self.share(size.power)}."
 
     def _for(self, action: str) -> str:

@@ -1,5 +1,6 @@
 """Marks a page's tables, so that its style can show each row as a card where the columns would not fit."""
 
+import html
 import re
 from collections import Counter
 
@@ -30,10 +31,10 @@ def _labelled_table(table: re.Match[str]) -> str:
             while covered[column] > 0:
                 column += 1
             text, width = _text(content), _span("colspan", own)
-            if text in ("", "·"):
+            if text in ("", "·") and "<svg" not in content:
                 own += " data-blank"
-            elif tag == "td" and width == 1 and column < len(labels):
-                own += ' data-label="{}"'.format(labels[column].replace('"', "&quot;"))
+            elif text and tag == "td" and width == 1 and column < len(labels):
+                own += f' data-label="{html.escape(labels[column])}"'
             covered[column] = _span("rowspan", own)
             column += width
             return f"<{tag}{own}{' data-long' * bool(LONG_WORD.search(text))}>{content}</{tag}>"
@@ -47,7 +48,7 @@ def _labelled_table(table: re.Match[str]) -> str:
 
 
 def _text(markup: str) -> str:
-    return " ".join(re.sub(r"<[^>]*>", " ", markup).split())
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 
 def _span(name: str, attributes: str) -> int:
