@@ -21,7 +21,7 @@ from bhtpr.rehearsal.results import NEGLIGIBLE_SHARE
 from bhtpr.rehearsal.trials import DoseResult, RunRequest, TrialResult, TrialSimulator
 
 PLACEBO_SIZES = ((5, 40), (10, 70), (20, 84), (40, 84), (70, 140))  # people, decision points
-PLANNED, PLACEBO_RUNS, CALIBRATION_RUNS = (50, 140), 20, 39
+PLANNED, PLACEBO_RUNS, CALIBRATION_RUNS = (60, 84), 20, 39
 LEARNERS = ("no-transfer", "pooled", "bhtpr", "mixture")
 
 
@@ -80,7 +80,7 @@ def calibration(data, seed, pilots):
     print("bed: gains within the 95% range, below it, above it; mean predicted and realised; mean width")
     for name, world in worlds("held out" if seed else "tuning", data).items():
         rows = []
-        for number in range(pilots or 30):
+        for number in range(pilots or 25):
             key = f"rehearsed {name} {seed} {number}"
             pilot = pilot_of(
                 world, np.random.default_rng(crc32(key.encode())).spawn(1)[0]

@@ -93,7 +93,7 @@ def test_updates_wait_for_the_schedule_and_for_the_log_to_grow():
     rehearsed = rehearse_once(make_study(policy="update_every = 10"), PILOT, participants=10, decisions=20)
     expected, last = [], 0
     for count in range(1, 200):
-        if count >= last + 10 and count >= math.ceil(1.25 * last):
+        if count >= last + 10 and count >= last + math.ceil(0.4 * last):
             expected.append(last := count)
     assert (rehearsed["update"].arg_true() + 1).to_list() == expected
 

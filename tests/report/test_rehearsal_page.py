@@ -23,12 +23,7 @@ def made_up(rehearsal, **columns):
 def test_the_page_opens_with_the_answers_and_records_its_inputs(rehearsal, tmp_path):
     write_rehearsal(rehearsal, tmp_path / "page.html")
     html = (tmp_path / "page.html").read_text()
-    assert (
-        html.index("Use ")
-        < html.index("for 80% power")
-        < html.index("extra doses")
-        < html.index("<h2")
-    )
+    assert html.index("Use ") < html.index("for 80% power") < html.index("extra doses") < html.index("<h2")
     for expected in ("only 8 participants", "(0.25 for a = 1)", "seed 77", rehearsal.previous.fingerprint):
         assert expected in html
     assert "person-" not in html

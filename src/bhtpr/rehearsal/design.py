@@ -19,7 +19,7 @@ MAX_SIZES = 20
 FEWEST_TO_ANALYSE = 5
 LONGEST_STRETCH = 4096  # rows, for memory's sake
 # Updates are most of a rehearsal's work, and one that adds little to the log changes little.
-GROWTH_BETWEEN_UPDATES = 0.25
+GROWTH_BETWEEN_UPDATES = 0.4
 
 
 def read_tables(study: Study, previous: Any) -> list[FinishedStudy]:

@@ -28,7 +28,9 @@ def stack_panels(figure: Figure) -> None:
         labels = [label.get_text() for label in axes.get_yticklabels()]
         if any(len(label) > TICK_LABEL for label in labels):
             axes.set_yticks(axes.get_yticks(), broken := [wrapped(label, TICK_LABEL) for label in labels])
-            height = max(height, 1 + TEXT_LINE * len(labels) * max(label.count("\n") + 1.3 for label in broken))
+            height = max(
+                height, 1 + TEXT_LINE * len(labels) * max(label.count("\n") + 1.3 for label in broken)
+            )
     for text in figure.texts:
         text.set_text(wrapped(text.get_text(), LINE))
     height = len(panels) * (height + TEXT_LINE * max(axes.get_xlabel().count("\n") for axes in panels))

@@ -1,7 +1,8 @@
 """The effects that the previous study leaves plausible, from the learner's regression.
 
-The prior gives half of its weight to no effect on anyone, and shares the rest among the learner's shapes.
-So a study with no evidence yields mostly worlds in which treatment does nothing.
+The prior gives half of its weight to no effect on anyone. The rest is shared among the learner's shapes, with
+or without moderators, and with people who differ or not. So a study with no evidence yields mostly worlds in
+which treatment does nothing.
 """
 
 import re
@@ -50,16 +51,20 @@ class EffectPosterior:
         plausible = study.policy.mixture.plausible_effect
         # An episode's doses share its outcome.
         plausible /= pilot.longest_episode**0.5 if pilot.paid_at_end else 1
-        means, self._roots, log_odds = zip(
-            *(_conditioned(each, evidence) for each in shapes(design, plausible)), strict=True
-        )
+        moderated = shapes(design, plausible)
+        is_average = np.append(True, np.arange(moderated.shape[1] - 1) % self.basis.size == 0)
+        priors = np.unique(np.concatenate([moderated, moderated * is_average]), axis=0)
+        means, self._roots, log_odds = zip(*(_conditioned(each, evidence) for each in priors), strict=True)
         self._means = np.array(means)
-        self._spreads, alike = None, 1.0
+        self._spreads, self._chance_alike = None, 0.5
         if design.immediate and source.spreads is not None:
             self._spreads = source.spreads[RESPONSES]
             # Savage and Dickey's ratio: the evidence that people's responses do not differ.
             alike = (self._spreads[:, 0] / SpreadPrior().chances[0, RESPONSES, 0]).prod()
-        log_priors = np.log([NO_EFFECT * alike + 1e-300, *[(1 - NO_EFFECT) / len(means)] * len(means)])
+            self._chance_alike = alike / (1 + alike)
+        # No effect implies that people are alike, which otherwise has even odds.
+        none = NO_EFFECT * 2 * self._chance_alike + 1e-300
+        log_priors = np.log([none, *[(1 - NO_EFFECT) / len(means)] * len(means)])
         self._chances = softmax(log_priors + np.append(0.0, log_odds))
 
     @property
@@ -75,8 +80,9 @@ class EffectPosterior:
         if shape < 0:
             return self._effects(np.zeros(self._means.shape[1]), np.zeros(2))
         drawn = self._means[shape] + self._roots[shape] @ rng.standard_normal(self._means.shape[1])
-        spreads = [0.0, 0.0] if self._spreads is None else [rng.choice(GRID, p=p) for p in self._spreads]
-        return self._effects(drawn, np.array(spreads))
+        if self._spreads is None or rng.random() < self._chance_alike:
+            return self._effects(drawn, np.zeros(2))
+        return self._effects(drawn, np.array([rng.choice(GRID, p=each) for each in self._spreads]))
 
     def constant(self, sizes: Sequence[float]) -> Effects:
         """These effects of the doses, for everyone and in every state."""
