@@ -32,7 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--half", choices=["held-out", "tuning"], default="held-out")
     parser.add_argument("--runs", type=int, default=40)
-    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument("--data", type=Path)
     options = parser.parse_args()
     found = worlds(options.half, options.data)

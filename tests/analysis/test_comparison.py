@@ -18,6 +18,7 @@ from benchmarks.comparing import (
 )
 from bhtpr import Cohort, Study, compare
 from bhtpr.report.comparison import advice, findings, state_tables, write_comparison
+from bhtpr.study.example import write_example
 
 NO_ACTIONS = {"actions": [], "columns": {"participant": "id", "time": "t"}}
 
@@ -253,3 +254,8 @@ def test_false_alarms_on_transitions(previous, new):
         for rows in random_rows(rng, 4)[None].repeat(50, 0)
     )
     assert any_differs(compare(study, *pair) for pair in tables) <= 0.1
+
+
+def test_a_large_change_in_one_region_leaves_the_others_their_trust(tmp_path):
+    found = compare(*write_example(tmp_path))
+    assert found.weights[3:].max() < 0.01 < 0.3 < found.weights[:3].min()

@@ -64,7 +64,7 @@ def dense_priors(old):
             outside, by_state = 1 - np.array(inside), np.array([mean[1] - mean[2], mean[1] + mean[2]])
             shift, part = (
                 np.array([0, (high + low) / 2, (high - low) / 2])
-                for low, high in (size * np.array(inside), by_state * inside)
+                for low, high in (borrowing.SHIFT_SIZE * size * np.array(inside), by_state * inside)
             )
             yield chance * share * borrowing.SHIFTED, mean, covariance + np.outer(shift, shift), outside
             yield chance * share * borrowing.SCALED, mean - part, covariance + np.outer(part, part), outside

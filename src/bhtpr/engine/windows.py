@@ -1,6 +1,6 @@
 """Dose caps and the spacing of decision points, as limits on how many rows fall in a window."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def point_windows(study: Study) -> np.ndarray:
     return np.array(found, np.int64).reshape(-1, 3)
 
 
-def is_no_index(times: np.ndarray | int, steps: Steps) -> np.ndarray | bool:
+def is_no_index(times: Any, steps: Steps) -> Any:
     return abs(times) > MOST_POINTS * (steps.size or np.inf)
 
 

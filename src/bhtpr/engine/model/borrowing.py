@@ -21,6 +21,8 @@ from bhtpr.kernels.cohort.mixing import condition, mix
 # the main terms, that of bends and products relative to it, and that of δ.
 SIZES, CURVATURES, DELAYS = (0.4, 1.5), (0.0, 1.0), (0.0, 0.8)
 RELATED, DRIFT = 0.7, 0.1
+# A shift may be large, or a big change in one region would cost a study its trust in all the others.
+SHIFT_SIZE = 2.0
 # What has changed since the related studies. Half of each change's probability is for "everywhere".
 UNCHANGED, SHIFTED, SCALED = 0.4, 0.1, 0.5
 # A variance that stands for 0, and keeps every prior invertible.
@@ -117,7 +119,9 @@ def _variants(
     count, size = len(regions), design.basis.size
     changes = np.zeros((len(means), 2, count, means.shape[1]))
     if len(means):
-        changes[:, 0, :, 1:] = np.tile(regions.parts_of(plausible * np.eye(1, size))[0], design.n_doses)
+        changes[:, 0, :, 1:] = np.tile(
+            regions.parts_of(SHIFT_SIZE * plausible * np.eye(1, size))[0], design.n_doses
+        )
         parts = regions.parts_of(means[:, 1:].reshape(-1, size)).reshape(len(means), -1, count, size)
         changes[:, 1, :, 1:] = parts.transpose(0, 2, 1, 3).reshape(len(means), count, -1)
     shares = np.array([0.5, *[0.5 / (count - 1)] * (count - 1)]) if count > 1 else np.ones(1)
