@@ -32,7 +32,8 @@ def test_examples_run(page, command, tmp_path, monkeypatch):
         if isinstance(example, str):
             exec(compile(example, page.name, "exec"), namespace)
         else:
-            command(*example)
+            is_long = example[0] == "rehearse" and "--runs" not in example
+            command(*example, *["--runs", "4"] * is_long)
 
 
 def test_links_lead_to_files_and_headings():

@@ -93,7 +93,9 @@ class Words:
             return "No simulated trial could be analysed: too few participants, or outcomes that never vary."
         powers = _listed([f"{row.power.mean:.0%}{self._for(row.action)}" for row in planned], "and")
         text = " ".join(map(self._needed, found.sizes))
-        if any(each.participants != rehearsal.plan.participants for each in found.sizes):
+        if any(
+            (each.participants or each.largest_tried) != rehearsal.plan.participants for each in found.sizes
+        ):
             text += f" The planned {rehearsal.plan.participants:,} give {powers}."
         if rehearsal.effect is None and any(each.participants is None for each in found.sizes):
             text += " To plan for an effect of your own choice, give --effect." * bool(
