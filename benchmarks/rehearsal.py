@@ -1,6 +1,6 @@
 """The tutorial's rehearsal through the command, how its time grows, and what rarer updates cost in accuracy.
 
-    python -m benchmarks.rehearsal [time] [workers] [growth] [updates] [--against OTHER/src]
+    python -m benchmarks.rehearsal [command] [workers] [growth] [updates] [--against OTHER/src]
 
 The command's times include start-up, reading, the search for a size, and the report.
 """
@@ -12,13 +12,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from bhtpr import rehearse
 from bhtpr.study.example import write_example
 
 PARTICIPANTS, PAIRED_RUNS = 60, 20
-PARTS = ("time", "workers", "growth", "updates")
+PARTS = ("command", "workers", "growth", "updates")
 
 
 def timed(study: Path, previous: Path, *options: str, source: Path | None = None) -> tuple[float, float]:
@@ -59,27 +60,36 @@ def compare_sizes(study: Path, previous: Path) -> None:
         print(f"  {name}: {seconds(**{name: value}) / base:.1f}x")
 
 
-def main(parts: Sequence[str] = PARTS, against: Path | None = None) -> None:
+def time_command(study: Path, previous: Path, against: Path | None) -> None:
+    timed(study, previous, "--runs", "2")  # Compiles the kernels.
+    one = timed(study, previous, "--workers", "1")
+    print(f"The tutorial's command: {one[0]:.1f} s on one worker ({one[1]:.1f} s of processor time)")
+    if against:
+        timed(study, previous, "--runs", "2", source=against)
+        other = timed(study, previous, "--workers", "1", source=against)
+        print(f"  {against}: {other[1]:.1f} s of processor time; this takes {one[1] / other[1]:.1f}x as long")
+    else:
+        two = timed(study, previous, "--workers", "2")
+        print(f"  on two: {two[0]:.1f} s ({two[1]:.1f} s), {one[0] / two[0]:.2f}x as fast")
+
+
+def compare_workers(study: Path, previous: Path) -> None:
+    rehearse(study, previous, participants=10, runs=2, sizes=[])  # Loads the kernels.
+    seconds, found = [], []
+    for workers in (1, 2):
+        started = time.perf_counter()
+        found.append(rehearse(study, previous, participants=PARTICIPANTS, workers=workers).trials)
+        seconds.append(time.perf_counter() - started)
+    print(f"The same from Python: {seconds[0]:.1f} s on one worker and {seconds[1]:.1f} s on two")
+    print(f"  {seconds[0] / seconds[1]:.2f}x as fast; the same trials: {found[0].equals(found[1])}")
+
+
+def main(parts: Sequence[str], against: Path | None) -> None:
+    measures = partial(time_command, against=against), compare_workers, compare_sizes, compare_schedules
     with tempfile.TemporaryDirectory() as folder:
         study, pilot, _ = write_example(folder)
-        timed(study, pilot, "--runs", "2")  # Compiles the kernels.
-        if {"time", "workers"} & set(parts):
-            one = timed(study, pilot, "--workers", "1")
-            print(f"Rehearsal of the example study: {PARTICIPANTS} participants, 84 decisions, 200 runs")
-            print(f"  one worker:  {one[0]:5.1f} s ({one[1]:.1f} s of processor time)")
-            if against:
-                timed(study, pilot, "--runs", "2", source=against)
-                other = timed(study, pilot, "--workers", "1", source=against)
-                print(
-                    f"  the other source: {other[1]:.1f} s of the processor; this is {one[1] / other[1]:.1f}x"
-                )
-            if "workers" in parts:
-                two = timed(study, pilot, "--workers", "2")
-                print(f"  two workers: {two[0]:5.1f} s ({two[1]:.1f} s), {one[0] / two[0]:.2f}x one")
-        if "growth" in parts:
-            compare_sizes(study, pilot)
-        if "updates" in parts:
-            compare_schedules(study, pilot)
+        for part in parts:
+            measures[PARTS.index(part)](study, pilot)
 
 
 if __name__ == "__main__":
