@@ -71,6 +71,7 @@ class GrowingLog:
         return int(self.find(np.array([participant], np.int32), np.array([time]))[0][0])
 
     def add_decisions(self, new: Decisions, link: Callable[..., None] = timelines.link_rows) -> None:
+        """`link` puts them into their timelines, and may first complete each."""
         first, last = self.n_rows, self.n_rows + len(new.rows)
         with self.lock:
             if last > len(self.rows):
