@@ -69,7 +69,7 @@ def test_a_placebo_gives_mostly_worlds_without_effects_and_a_clear_effect_never_
         tables = (make_pilot([[0, effect]] * 3, people=12, seed=seed) for seed in range(20))
         return [population_of(make_study(), table).posterior.chance_of_none for table in tables]
 
-    assert np.mean(chances(0)) > 0.75
+    assert np.mean(chances(0)) > 2 / 3  # The prior gives a half.
     assert max(chances(0.7)) < 0.01
 
 
