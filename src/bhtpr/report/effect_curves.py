@@ -16,7 +16,7 @@ def effect_curves(study: Study, curves: Sequence[EffectCurve]) -> Figure:
     """A panel for each number, with as many doses as there are colours."""
     curves, doses = curves[:MOST_PANELS], study.action_names[1 : 1 + len(PALETTE)]
     columns = min(len(curves), 2)
-    figure, panels = new_figure(-(-len(curves) // columns), columns, panel=(4.2, 3.0), sharey=True)
+    figure, panels = new_figure(-(-len(curves) // columns), columns, panel=(4.2, 3.3), sharey=True)
     for axes in panels[len(curves) :]:
         axes.set_visible(False)
     for axes, curve in zip(panels, curves, strict=False):

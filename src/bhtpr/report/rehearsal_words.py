@@ -167,7 +167,7 @@ class Words:
             for each in found.sizes
         ]
         planned = (row for row in rehearsal.power if row[:2] == (plan.participants, found.method))
-        errors = [f"{row.false_positives.mean:.1%}{self._for(row.action)}" for row in planned]
+        errors = [self.share(row.false_positives) + self._for(row.action) for row in planned]
         text = (
             f"Each participant has {plan.decisions:,} decision points, at which treatment is randomized with "
             f"{rule}. The primary analysis tests each dose's average effect against no treatment by weighted "

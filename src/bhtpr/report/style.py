@@ -67,7 +67,8 @@ def legend_below(figure: Figure, columns: int = 4) -> None:
             handles.setdefault(label, handle)
     labels = [wrapped(label) for label in handles]
     if max(map(len, handles), default=0) > LINE:
-        columns = min(columns, int(figure.get_figwidth() / 3.6))
+        columns = max(min(columns, int(figure.get_figwidth() / 3.6)), 1)
+        figure.set_figheight(figure.get_figheight() + 0.4 * len(labels) / columns)
     figure.legend(handles.values(), labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
