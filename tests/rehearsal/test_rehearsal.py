@@ -250,3 +250,10 @@ def test_a_small_job_starts_no_workers(monkeypatch):
 def test_an_impossible_rehearsal_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         rehearse(**{"study": make_study(), "previous": PILOT} | SMALL | options)
+
+
+def test_an_episodes_outcome_adds_up_its_doses():
+    table = make_pilot([[0, 0]], people=400, points=10, available=1, person_sd=0)
+    table = with_final_outcomes(table.with_columns(pl.col("y") + 0.3 * pl.col("a").sum().over("id")), [10])
+    found = fixed_trials(make_study(1, reward=AT_END), table, "right", 10, 300, 10)
+    assert found["estimate"].mean() == pytest.approx(0.3, abs=0.1)
