@@ -69,32 +69,32 @@ class Peer:
 
 
 def drive(world, agent, choose, seed):
-    """One run from Python. Returns its steps, and the seconds spent in the agent alone."""
+    """One run from Python. Returns its steps, and the CPU seconds spent in the agent alone."""
     rng, moves, steps, seconds = np.random.default_rng(seed), world.transitions, 0, 0.0
     for _ in range(EPISODES):
         state = int(rng.choice(world.n_states, p=world.start))
         for _ in range(world.horizon):
-            started = time.perf_counter()
+            started = time.process_time()
             action = choose(agent.decide(state))
-            seconds += time.perf_counter() - started
+            seconds += time.process_time() - started
             cells = slice(*moves.indptr[state * world.n_actions + action :][:2])
             next_state = int(rng.choice(moves.indices[cells], p=moves.data[cells]))
-            started = time.perf_counter()
+            started = time.process_time()
             agent.observe(state, action, next_state)
-            seconds += time.perf_counter() - started
+            seconds += time.process_time() - started
             state, steps = next_state, steps + 1
             if world.terminal[state]:
                 break
-        started = time.perf_counter()
+        started = time.process_time()
         agent.end_episode()
-        seconds += time.perf_counter() - started
+        seconds += time.process_time() - started
     return steps, seconds
 
 
-def compiled(world, method, prior, seed):
-    started = time.perf_counter()
-    run = run_episodes(world, method, prior, EPISODES, *np.random.default_rng(seed).spawn(2))
-    return run.steps.sum(), time.perf_counter() - started
+def compiled(world, method, prior, seed, episodes=EPISODES):
+    started = time.process_time()
+    run = run_episodes(world, method, prior, episodes, *np.random.default_rng(seed).spawn(2))
+    return run.steps.sum(), time.process_time() - started
 
 
 def rate(one_run):
@@ -117,7 +117,17 @@ def compare(name, world, prior):
     print(f"{name}: QuantEcon loop {peer:,.0f} steps/s")
     print(f"  BHTPR, compiled loop   {paper:>10,.0f} steps/s  {paper / peer:6.0f}x the peer")
     print(f"  BHTPR, Agent           {agent:>10,.0f} steps/s  {agent / peer:6.0f}x the peer")
-    print(f"  Mixture, compiled loop {mixture:>10,.0f} steps/s  {mixture / paper:6.2f}x BHTPR")
+    print(f"  Mixture, compiled loop {mixture:>10,.0f} steps/s  {mixture / peer:6.0f}x the peer")
+
+
+def scaling():
+    """Three episodes with a study whose rows lead all over half of the world."""
+    for size in (28, 100, 200):
+        grid = worlds.gridworld(size, slip=0.1)
+        prior = worlds.previous_study(grid, corrupted=worlds.grid_corruption(grid))
+        for method in (bhtpr.Mixture(), bhtpr.DirichletPrior()):
+            steps, seconds = compiled(grid, method, prior, 0, episodes=3)
+            print(f"{grid.n_states:,} states, {type(method).__name__}: {steps:,} steps in {seconds:.3f} s")
 
 
 def main():
@@ -127,6 +137,7 @@ def main():
         compare(f"7x7 grid, slip {slip}", grid, prior)
     sepsis = worlds.icu_sepsis()
     compare("ICU-Sepsis", sepsis, worlds.logged_study(sepsis, episodes=1000))
+    scaling()
 
 
 if __name__ == "__main__":

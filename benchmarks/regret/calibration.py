@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import bhtpr
 from bhtpr.core.learner import run_episodes
-from bhtpr.kernels.evidence import SHARES
+from bhtpr.kernels.evidence import SPLITS
 
 PLOT = Path(__file__).parents[2] / "docs" / "images" / "reliability.png"
 STATES, ACTIONS, SAMPLES = 12, 2, 8
@@ -19,7 +19,7 @@ def weights_and_truths(n_worlds, seed):
     weights, truths = [], []
     for rng in np.random.default_rng(seed).spawn(n_worlds):
         counts = rng.multinomial(SAMPLES, rng.dirichlet(np.full(STATES, 0.3), (STATES, ACTIONS)))
-        hypotheses = rng.choice(3, STATES, p=rng.choice(SHARES))
+        hypotheses = rng.choice(3, STATES, p=(STATES * rng.choice(SPLITS) + 1) / (STATES + 3))
         borrowed = np.array([1.0, min(1.0, METHOD.similar_worth / SAMPLES), 0.0])[hypotheses]
         masses = METHOD.concentration / STATES + borrowed[:, None, None] * counts
         transitions = np.array([[rng.dirichlet(row) for row in state] for state in masses])

@@ -1,6 +1,5 @@
-"""The scenarios, in pairs of a kind. A seeded coin sends one of each to tuning and holds the other out."""
+"""A case is a family's world with shuffled states, known or learned rewards, and a kind of previous study."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,168 +7,94 @@ import numpy as np
 
 import bhtpr
 from bhtpr import worlds
-from bhtpr.worlds import chainworld, gridworld, make, random_mdp, riverswim
+
+LENGTHS = (1, 4, 20, 100)  # times a family's usual number of episodes
+STUDIES = ("right", "changed", "partly wrong", "hidden route", "wrong", "none")
+
+
+def shuffled(world, order):
+    """The same world, in which state i is the old state `order[i]`."""
+    rows = (order[:, None] * world.n_actions + np.arange(world.n_actions)).ravel()
+    parts = ("rewards", "arrival_rewards", "start", "terminal", "available")
+    by_state = {name: getattr(world, name)[order] for name in parts}
+    return world.replace(transitions=world.transitions[rows][:, order], layout=None, **by_state)
+
+
+def hiding_the_route(world, rng):
+    """In a random half of the states, the optimal actions do and pay what the worst one does."""
+    q = bhtpr.solve(world, discount=0.99).q_values
+    rows = np.arange(q.size).reshape(q.shape)
+    hidden = (q >= q.max(axis=1, keepdims=True) - 1e-9) & (rng.random((len(q), 1)) < 0.5)
+    rows = np.where(hidden, rows[np.arange(len(q)), q.argmin(axis=1), None], rows)
+    return world.replace(transitions=world.transitions[rows.ravel()], rewards=world.rewards.ravel()[rows])
 
 
 @dataclass(frozen=True)
-class Scenario:
-    name: str
-    build: Callable[[], bhtpr.MDP]
-    study: Callable[[bhtpr.MDP, np.random.Generator], bhtpr.Prior]
-    learned: bool = False
-    noise: float = 0.0
-    episodes: int = 50
+class Case:
+    family: str
+    build: object
+    episodes: int
+    noise: float
+    learned: bool
+    study: str
+
+    def __str__(self):
+        return f"{self.family}, {'learned' if self.learned else 'known'} rewards, study: {self.study}"
+
+    def _made(self, old):
+        world = self.build(old).replace(
+            known_rewards=not self.learned, reward_noise=self.noise * self.learned
+        )
+        return shuffled(world, np.random.default_rng(0).permutation(world.n_states))
 
     @cached_property
     def world(self):
-        return self.build().replace(known_rewards=not self.learned, reward_noise=self.noise)
-
-    def prior(self, rng):
-        return self.study(self.world, rng)
+        return self._made(old=False)
 
     @cached_property
-    def best_and_random(self):
-        """The expected return of an episode under the optimal policy, and under the random one."""
+    def old_world(self):
+        return self._made(old=True)
+
+    def prior(self, rng):
+        """Twenty samples of every pair, drawn afresh for each run."""
+        world = self.world
+        match self.study:
+            case "right":
+                return worlds.previous_study(world, rng)
+            case "changed":
+                return worlds.previous_study(self.old_world, rng)
+            case "partly wrong":
+                return worlds.previous_study(world, rng, corrupted=rng.random(world.n_states) < 0.3)
+            case "hidden route":
+                return worlds.previous_study(hiding_the_route(world, rng), rng)
+            case "wrong":
+                return worlds.previous_study(world, rng, corrupted=range(world.n_states), corruption="jump")
+        return None
+
+    @cached_property
+    def floor(self):
+        """1% of the random policy's regret in an episode. It is added so that no zero decides a ratio."""
         world = self.world
         uniform = world.available / world.available.sum(axis=1, keepdims=True)
         random = bhtpr.evaluate(world, uniform, horizon=world.horizon) @ world.start
-        return bhtpr.solve(world, horizon=world.horizon).start_value, random
+        return 0.01 * (bhtpr.solve(world, horizon=world.horizon).start_value - random)
 
-    @property
-    def floor(self):
-        """1% of the random policy's total regret, added to every score so that a zero cannot decide it."""
-        best, random = self.best_and_random
-        return 0.01 * self.episodes * (best - random)
+    def regret(self, method, length, runs, seed):
+        """(runs, length): the regret so far, after each multiple of the usual number of episodes."""
+        results = bhtpr.simulate(
+            self.world, {"it": method}, self.prior, length * self.episodes, runs, seed, 1, progress=False
+        )
+        return results.regret["it"].cumsum(axis=1)[:, self.episodes - 1 :: self.episodes]
 
-
-def sampled(wrong=0.0, **options):
-    """Samples of every pair. `wrong` is a fraction of the states, or a function that gives a mask."""
-
-    def study(world, rng):
-        mask = wrong(world) if callable(wrong) else rng.random(world.n_states) < wrong
-        return worlds.previous_study(world, rng, corrupted=mask, **options)
-
-    return study
+    def score(self, regret):
+        """From mean regrets so far, whose last axis is the length."""
+        return np.maximum(regret, 0.0) + self.floor * self.episodes * np.arange(1, regret.shape[-1] + 1)
 
 
-def elsewhere(build):
-    """Samples of every pair of another world."""
-    return lambda world, rng: worlds.previous_study(build().replace(reward_noise=world.reward_noise), rng)
-
-
-def logged(episodes, skill=0.0):
-    """Logs of a policy that is optimal with probability `skill`, and otherwise random."""
-
-    def study(world, rng):
-        optimal = np.eye(world.n_actions)[bhtpr.solve(world, discount=0.99).policy]
-        policy = skill * optimal + (1 - skill) / world.n_actions
-        return worlds.logged_study(world, rng, policy=policy, episodes=episodes)
-
-    return study
-
-
-def clinicians(world, rng):
-    return worlds.logged_study(world, rng, policy=worlds.clinicians_policy(), episodes=5000)
-
-
-def zigzag(door=False, **options):
-    """A 9x9 grid with two long walls. A door through both makes the route half as long."""
-    walls = [(x, 2) for x in range(8)] + [(x, 6) for x in range(1, 9)]
-    return gridworld(9, walls=[wall for wall in walls if not (door and wall[0] == 4)], **options)
-
-
-def pitted():
-    return gridworld(pits=[(x, 2) for x in range(6)] + [(x, 4) for x in range(1, 7)])
-
-
-outer, late = worlds.grid_corruption, worlds.chain_corruption
-S = Scenario
-PAIRS = [
-    (
-        S("grid; outer states uniform", gridworld, sampled(outer)),
-        S("grid; outer states jump", gridworld, sampled(outer, corruption="jump")),
-    ),
-    (
-        S("grid, slip 0.3; outer states uniform", lambda: gridworld(slip=0.3), sampled(outer)),
-        S(
-            "walls, slip 0.15; 25% shift",
-            lambda: zigzag(slip=0.15),
-            sampled(1, shift=0.25, corruption="jump"),
-        ),
-    ),
-    (
-        S("grid; all wrong", gridworld, sampled(1), learned=True),
-        S("walls; all wrong", zigzag, sampled(1, corruption="jump")),
-    ),
-    (
-        S("walls; open doors shown shut", lambda: zigzag(door=True), elsewhere(zigzag)),
-        S("grid; false pits", gridworld, elsewhere(pitted)),
-    ),
-    (
-        S("grid, slip 0.1; scarce", lambda: gridworld(slip=0.1), sampled(samples=1), learned=True),
-        S("10x10 grid, slip 0.2; logged", lambda: gridworld(10, slip=0.2), logged(10)),
-    ),
-    (
-        S("chain; late states uniform", chainworld, sampled(late)),
-        S(
-            "chain, move 0.7; late states jump",
-            lambda: chainworld(move=0.7),
-            sampled(late, corruption="jump"),
-        ),
-    ),
-    (
-        S("chain, move 0.8; right", lambda: chainworld(move=0.8), sampled(), learned=True),
-        S("chain, penalty; 25% shift", lambda: chainworld(disengaged_reward=-10), sampled(1, shift=0.25)),
-    ),
-    (
-        S("RiverSwim; all wrong", riverswim, sampled(1, corruption="jump"), episodes=100),
-        S("long RiverSwim; logged", lambda: riverswim(10), logged(10), learned=True, episodes=100),
-    ),
-    (
-        S("random, 30 states; half wrong", lambda: random_mdp(30, seed=1), sampled(0.5, corruption="jump")),
-        S("random, 50 states; 20% shift", lambda: random_mdp(50, seed=2), sampled(1, shift=0.2), True, 0.3),
-    ),
-    (
-        S(
-            "random, 20 states; all wrong",
-            lambda: random_mdp(20, seed=3),
-            elsewhere(lambda: random_mdp(20, seed=4)),
-            learned=True,
-            noise=0.3,
-        ),
-        S("random, 40 states; right", lambda: random_mdp(40, seed=5), sampled()),
-    ),
-    (
-        S("FrozenLake; 30% wrong", lambda: make("FrozenLake-v1"), sampled(0.3), episodes=200),
-        S("FrozenLake 8x8; logged", lambda: make("FrozenLake8x8-v1"), logged(100, 0.7), True, episodes=200),
-    ),
-    (
-        S(
-            "CliffWalking; half wrong",
-            lambda: make("CliffWalking-v1", horizon=100),
-            sampled(0.5, corruption="jump"),
-        ),
-        S(
-            "slippery CliffWalking; scarce",
-            lambda: make("CliffWalkingSlippery-v1", horizon=200),
-            sampled(samples=2),
-            learned=True,
-        ),
-    ),
-    (
-        S(
-            "Taxi; 30% wrong",
-            lambda: make("Taxi-v4"),
-            sampled(0.3, samples=5, corruption="jump"),
-            episodes=200,
-        ),
-        S("Taxi; logged", lambda: make("Taxi-v4"), logged(100, 0.7), learned=True, episodes=200),
-    ),
-    (
-        S("ICU-Sepsis; clinicians' logs", worlds.icu_sepsis, clinicians, episodes=200),
-        S("ICU-Sepsis; scarce, 30% wrong", worlds.icu_sepsis, sampled(0.3, samples=5), episodes=200),
-    ),
-]
-_COINS = np.random.default_rng(0).integers(2, size=len(PAIRS))
-TUNING = [pair[coin] for pair, coin in zip(PAIRS, _COINS, strict=True)]
-HELD_OUT = [pair[1 - coin] for pair, coin in zip(PAIRS, _COINS, strict=True)]
+def cases(families):
+    return [
+        Case(name, *family, learned, study)
+        for name, family in families.items()
+        for learned in (False, True)
+        for study in STUDIES
+    ]

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import bhtpr
-from benchmarks.regret.scenarios import HELD_OUT
 from bhtpr import worlds
 from bhtpr.core.methods import METHODS, method_from
 
@@ -134,10 +133,14 @@ def test_odd_worlds_end_and_stay_legal(seed):
 
 
 def test_planning_ends_where_sweeps_and_single_backups_undo_each_other():
-    (case,) = (case for case in HELD_OUT if "RiverSwim" in case.name)
-    method = bhtpr.DirichletPrior(untried="uniform", magnitude=0.001)
-    results = bhtpr.simulate(case.world, {"it": method}, case.prior, case.episodes, runs=8, seed=1)
-    assert (results.steps["it"] == case.world.horizon).all()
+    world = worlds.riverswim(10).replace(known_rewards=False)
+    method = bhtpr.DirichletPrior(untried="uniform", magnitude=0.001, planning_budget=None)
+
+    def logs(rng):
+        return worlds.logged_study(world, rng, episodes=10)
+
+    results = bhtpr.simulate(world, {"it": method}, logs, 100, runs=8, seed=1)
+    assert (results.steps["it"] == world.horizon).all()
 
 
 def test_the_best_action_is_found_when_a_reward_dwarfs_all_that_were_planned_for():

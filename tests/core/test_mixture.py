@@ -4,9 +4,8 @@ from scipy.special import softmax
 from scipy.stats import dirichlet_multinomial
 
 import bhtpr
-from benchmarks.regret import calibration, convergence
+from benchmarks.regret import calibration, families, scenarios
 from bhtpr import worlds
-from bhtpr.kernels.evidence import SHARES
 
 
 def total_regret(world, method, prior, episodes=50, runs=10):
@@ -29,7 +28,9 @@ def test_weights_equal_a_direct_dirichlet_multinomial_calculation(seed):
     rows = [
         dirichlet_multinomial.logpmf(new, 0.7 / n_states + d * old, new.sum(axis=2)) for d in (1, similar, 0)
     ]
-    joint = SHARES[:, None, :] * np.exp(np.sum(rows, axis=2).T)
+    splits = np.array([kinds for kinds in np.ndindex(2, 2, 2) if any(kinds)])
+    prior_shares = (n_states * splits / splits.sum(axis=1, keepdims=True) + 1) / (n_states + 3)
+    joint = prior_shares[:, None, :] * np.exp(np.sum(rows, axis=2).T)
     shares = softmax(np.log(joint.sum(axis=2)).sum(axis=1))
     expected = np.einsum("g,gsk->sk", shares, joint / joint.sum(axis=2, keepdims=True))
     np.testing.assert_allclose(agent.hypotheses, expected, rtol=1e-9)
@@ -42,19 +43,78 @@ def test_weights_are_calibrated_on_worlds_from_its_own_prior():
     assert (np.abs(claimed - observed) < 4 * error).all()
 
 
+def test_the_plan_follows_the_documented_equations():
+    """One choice, whose outcomes all end the episode, so that each action's value is a closed form."""
+    prizes, old, new = np.array([0, 1.0, 2.0, 4.0]), np.zeros((4, 2, 4)), np.zeros((4, 2, 4))
+    old[0], new[0] = [[0, 6, 3, 1], [0, 2, 8, 0]], [[0, 1, 2, 0], [0, 0, 0, 0]]
+    task = bhtpr.Task(4, 2, rewards=np.zeros((4, 2)), arrival_rewards=prizes, terminal=[1, 2, 3])
+    agent = bhtpr.Agent(task, bhtpr.Mixture(discount=0.0), bhtpr.Prior.from_counts(old))
+    for next_state in (1, 2, 2):
+        agent.observe(0, 0, next_state)
+    for _ in range(120):
+        agent.end_episode()
+    agent.observe(0, 0, 1)
+    new[0, 0, 1] += 1
+
+    weights, expected = agent.hypotheses[0], []
+    for before, since in zip(old[0], new[0], strict=True):
+        borrowed = np.array([1, 1 / before.sum(), 0])
+        shares = weights / (0.1 + borrowed * before.sum() + since.sum())
+        seen = shares @ (borrowed[:, None] * before + since)
+        gaps = prizes - seen @ prizes / seen.sum()
+        tilt = 0.4 * np.sqrt(np.log(122) * shares.sum() / (1 + shares.sum()))
+        tilted = seen * np.maximum(0, 1 + tilt * gaps / np.sqrt(seen @ gaps**2 / seen.sum()))
+        odds = 3 * np.sqrt(121) * max(weights[2], 0.1 / 1.1) * 0.5 ** since.sum() / 4
+        expected.append((tilted @ prizes * seen.sum() / tilted.sum() + odds * 4) / (1 + odds))
+    np.testing.assert_allclose(agent.action_values[0], expected)
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_a_states_number_means_nothing(known):
+    world = worlds.gridworld(5, slip=0.2).replace(known_rewards=known)
+    order, rng = np.random.default_rng(0).permutation(25), np.random.default_rng(1)
+    steps = [
+        (s, a, rng.choice(25, p=world.transitions[[4 * s + a]].toarray()[0]))
+        for s, a in rng.integers([24, 4], size=(400, 2))
+    ]
+    models = []
+    for numbered, label in [(world, np.arange(25)), (scenarios.shuffled(world, order), order.argsort())]:
+        relabelled = [(label[state], action, label[after]) for state, action, after in steps]
+        prior = bhtpr.Prior.from_transitions(numbered, *np.transpose(relabelled[:300]), rewards=-np.ones(300))
+        agent = bhtpr.Agent(numbered.task, prior=prior)
+        for step in relabelled[300:]:
+            agent.observe(*step, reward=-1.0)
+        models.append(agent.action_values[label])
+    np.testing.assert_allclose(*models, atol=0.5)
+
+
+@pytest.mark.parametrize("learned", [True, False])
 @pytest.mark.parametrize(
-    "name",
-    [
-        "grid; false pits",
-        "walls; open doors shown shut",
-        "grid; false shortcuts and dead ends",
-        "chain; hidden routes",
-        "long RiverSwim; none",
-    ],
+    ("family", "study"), [("grid", "hidden route"), ("chain", "hidden route"), ("RiverSwim", "changed")]
 )
-def test_it_ends_at_the_optimum_whatever_the_prior(name):
-    for case in (case for case in convergence.CASES if case.name == name):
-        assert (convergence.shortfalls(case, bhtpr.Mixture(), range(3)) <= 0.01).all()
+def test_hidden_routes_are_found(family, study, learned):
+    case = scenarios.Case(family, *families.TUNING[family], learned, study)
+    regret = case.regret(bhtpr.Mixture(), 20, runs=3, seed=0).mean(axis=0)
+    assert (regret[-1] - regret[9]) / (10 * case.episodes) < 3 * case.floor
+
+
+def test_a_right_study_is_never_paid_for_with_a_campaign():
+    grid, chain = worlds.gridworld(slip=0.1), worlds.chainworld()
+    assert total_regret(grid, bhtpr.Mixture(), worlds.previous_study(grid), 2000, runs=4) < 300
+    steps = bhtpr.simulate(chain, bhtpr.Mixture(), worlds.previous_study(chain), 2000, 2).steps["mixture"]
+    assert steps.max() < chain.horizon
+
+
+def test_a_queue_is_learned_as_well_as_by_epsilon_greedy():
+    world = families.queue()
+    assert total_regret(world, bhtpr.Mixture(), None, 200) < 1.5 * total_regret(
+        world, bhtpr.EpsilonGreedy(), None, 200
+    )
+
+
+def test_a_setting_that_went_away_names_its_successor():
+    with pytest.raises(bhtpr.InputError, match="raise exploration"):
+        bhtpr.Mixture(patience=100)
 
 
 def test_it_uses_a_right_study_and_survives_a_wrong_one():
@@ -70,17 +130,6 @@ def test_prizes_of_endings_that_never_come_are_not_borrowed(corruption):
     world = worlds.gridworld(6, slip=0.1).replace(known_rewards=False)
     wrong = worlds.previous_study(world, corrupted=range(36), corruption=corruption)
     assert total_regret(world, bhtpr.Mixture(), wrong) < 300
-
-
-def test_an_actions_habit_predicts_a_pair_never_tried():
-    """Along a line, action 1 has always stepped forward and action 0 back."""
-    task = bhtpr.Task(12, 2, rewards=np.full((12, 2), -1.0), terminal=[11])
-    agent = bhtpr.Agent(task, bhtpr.Mixture())
-    for _ in range(3):
-        for state in range(1, 5):
-            agent.observe(state, 0, state - 1)
-            agent.observe(state, 1, state + 1)
-    assert agent.decide(8).probabilities[1] == 1
 
 
 def test_rough_planning_does_not_circle():

@@ -37,11 +37,19 @@ def judged(*checks, any_one=False):
         ("ahead", Range(-3, 3), "unclear"),
         ("level", Range(0), "unclear"),
         ("level", Range(-2, 2), "holds"),
-        ("base", Range(0), "fails"),
+        ("base", Range(0), "unclear"),
+        ("base", Range(-2, 2), "unclear"),
     ],
 )
 def test_a_verdict_follows_the_paired_interval(arm, needed, verdict):
     assert judged((arm, needed))[1].verdict == verdict
+
+
+def test_too_few_runs_are_unclear_however_plain_the_effect():
+    claim, plenty = judged(("ahead", Range(high=0)))
+    few = judge(claim, lambda arm: SCORES[arm][:6])
+    assert (plenty.verdict, few.verdict) == ("fails", "unclear")
+    assert "too few" in cause_of(Outcome(claim, few, {}))
 
 
 def test_the_interval_is_scipys_paired_one():

@@ -1,36 +1,28 @@
 """A learner that is driven one step at a time."""
 
 import math
-import struct
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bhtpr.core import checks
-from bhtpr.core.assembly import assemble, has_weights
+from bhtpr.core import checks, inspection, own_test
+from bhtpr.core.agent_file import CALL, DECIDE, END, FORMAT_VERSION, OBSERVE, WEIGH, SavedAgent, unpacked
+from bhtpr.core.assembly import assemble, has_weights, weights_shape
 from bhtpr.core.mdp import MDP
-from bhtpr.core.methods import Method, Mixture, method_from
-from bhtpr.core.pair_matrix import from_arrays, to_arrays
+from bhtpr.core.methods import Method, Mixture
 from bhtpr.core.prior import Prior
+from bhtpr.core.studies import Studies, with_endings
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
 from bhtpr.files.archive import open_archive, save_archive
-from bhtpr.kernels.evidence import SHARES, hypothesis_weights, share_posterior
 from bhtpr.kernels.online import acting, learning
 from bhtpr.kernels.online.model import update_model
 
-FORMAT_VERSION = 1
 MAX_REWARD = 1e100
-_TASK_ARRAYS = ("rewards", "arrival_rewards", "start", "terminal", "available")
-_PRIOR_ARRAYS = ("policy", "proximal_rewards", "reward_means", "reward_counts", "reward_squares")
-_ADVISERS = {"optimal-mix": "optimal", "fixed": "fixed"}
+_SOURCES = {"optimal-mix": "optimal", "fixed": "fixed"}
 _NOT_GIVEN: Any = object()
-
-# A saved agent is its calls, in order: (call, state, action, next state, reward). Loading makes them again,
-# so the file depends on no internal layout and nothing in it reaches a kernel unchecked.
-_CALL = struct.Struct("<Biiid")
-_DECIDE, _OBSERVE, _END = 0, 1, 2
 
 
 class Decision(NamedTuple):
@@ -45,42 +37,57 @@ class Agent:
     """Learns a task online: `decide`, act, `observe`, and `end_episode` when an episode stops.
 
     With the same seed and the same steps it acts exactly as the method does in `simulate`.
+    `test(agent, episode)` replaces the method's own test: after each episode it gives the new `weights`.
     """
 
     def __init__(
-        self, task: Task, method: Method | None = None, prior: Prior | None = None, seed: int = 0
+        self,
+        task: Task,
+        method: Method | None = None,
+        prior: Studies = None,
+        seed: int = 0,
+        test: own_test.WeightingRule | None = None,
     ) -> None:
         if not isinstance(task, Task):
             hint = "world.task" if isinstance(task, MDP) else "a bhtpr.Task"
             raise InputError(f"An agent is given a task, not {task!r}. Pass {hint}.")
         self.task, self.method, self.prior = task, Mixture() if method is None else method, prior
         self.seed = checks.whole_number(seed, "seed", 0, 2**128 - 1)
-        self._room = 256
-        self._learner, self._previous = assemble(task, self.method, prior, self._room, self._room)
+        self._room, self._test = 256, test
+        self._learner, self._previous = assemble(task, self.method, prior, 256, 256, test is not None)
+        if test is not None:
+            checks.takes_arguments(test, "test", "agent", "episode")
+            if not has_weights(self.method):
+                raise InputError("A test sets weights, so use BHTPR, or Mixture with the previous study.")
         update_model(self._learner)
-        self._rng = np.random.default_rng(self.seed)
+        self._rng = np.random.Generator(np.random.PCG64(self.seed))
         self._status = self._learner.status[0]
         self._draws_ahead = self.method.kind in ("posterior-sampling", "policy-reuse")
-        self._sources = (_ADVISERS.get(self.method.kind, "prior"), "online", "explore")
+        self._sources = (_SOURCES.get(self.method.kind, "prior"), "online", "explore")
         self._calls = bytearray()
 
     @classmethod
     def for_environment(
-        cls, env: Any, method: Method | None = None, prior: Prior | None = None, seed: int = 0
+        cls,
+        env: Any,
+        method: Method | None = None,
+        prior: Studies = None,
+        seed: int = 0,
+        test: own_test.WeightingRule | None = None,
     ) -> "Agent":
-        """An agent that learns rewards too, with a state for each observation and a last one for "ended"."""
-        from bhtpr.core.spaces import Numbering
-
-        ended = Numbering(env.observation_space).size
-        return cls(Task(ended + 1, Numbering(env.action_space).size, terminal=[ended]), method, prior, seed)
+        """An agent for `Task.for_environment(env)`. A study may be ordinary logs of the observations."""
+        task = Task.for_environment(env)
+        return cls(task, method, with_endings(prior, task), seed, test)
 
     def decide(self, state: int) -> Decision:
-        state = self._acting_state(state)
-        if self._draws_ahead and self._status["draw_due"]:
-            learning.draw_ahead(self._learner, self._rng)
+        state, reusing = self._acting_state(state), 0
+        if self._draws_ahead:
+            if self._status["draw_due"]:
+                learning.draw_ahead(self._learner, self._rng)
+            reusing = 1 + int(self._status["reusing"])
         draw, probabilities = self._rng.random, np.empty(self.task.n_actions)
         action, source = acting.decide(self._learner, state, (draw(), draw(), draw()), probabilities)
-        self._calls += _CALL.pack(_DECIDE, state, action, 0, 0.0)
+        self._calls += CALL.pack(DECIDE, state, action, reusing, 0.0)
         return Decision(action, self._sources[source], probabilities)
 
     def observe(self, state: int, action: int, next_state: int, reward: float | None = _NOT_GIVEN) -> None:
@@ -104,7 +111,7 @@ class Agent:
             self._grow()
         self._room -= 1
         learning.observe(self._learner, state, action, next_state, paid)
-        self._calls += _CALL.pack(_OBSERVE, state, action, next_state, paid)
+        self._calls += CALL.pack(OBSERVE, state, action, next_state, paid)
 
     def end_episode(self, reward: float | None = None) -> None:
         """Close the episode, whether it terminated or was cut short.
@@ -119,102 +126,125 @@ class Agent:
             if self._status["path_length"] == 0:
                 raise InputError("This episode has no steps to credit its reward to. Call observe first.")
             learning.credit_final_outcome(self._learner, outcome)
+        episode = None if self._test is None else own_test.current_episode(self._learner)
         learning.end_episode(self._learner, self._previous)
-        self._calls += _CALL.pack(_END, 0, 0, 0, outcome)
+        self._calls += CALL.pack(END, 0, 0, 0, outcome)
+        if self._test is not None and episode is not None:
+            before = self.weights
+            after = own_test.checked_weights(self._test(self, episode), before.shape, "The test's result")
+            for study, state in np.argwhere(np.atleast_2d(after != before)).tolist():
+                self._weigh(study, state, np.atleast_2d(after)[study, state])
 
     @property
     def weights(self) -> np.ndarray:
-        """(S,): the probability that the previous study holds; 0 in states that it says nothing about."""
+        """(S,): the probability that the previous study holds; 0 in states that it says nothing about.
+
+        Mixture, given a list of J studies, has (J, S).
+        """
         if not has_weights(self.method):
             raise AttributeError("Only BHTPR, and Mixture when it uses the previous study, have weights.")
-        weights = np.empty(self.task.n_states)
-        learning.fill_weights(self._learner, np.empty(len(SHARES)), weights)
-        return weights
+        return inspection.weights_of(self._learner, weights_shape(self.task, self.method, self.prior))
 
     @property
     def hypotheses(self) -> np.ndarray:
-        """Mixture's (S, 3) probabilities that the old transitions are the same, similar or unrelated."""
+        """Mixture's (S, 3) or (J, S, 3) probabilities that old transitions are same, similar or unrelated."""
         if not isinstance(self.method, Mixture):
             raise AttributeError("Only Mixture has hypotheses. See weights.")
-        evidence, shares = self._learner.evidence[0], np.empty(len(SHARES))
-        share_posterior(evidence, shares)
-        return np.array([hypothesis_weights(row, shares) for row in evidence])
+        return inspection.hypotheses_of(self._learner, weights_shape(self.task, self.method, self.prior))
+
+    @property
+    def policy(self) -> np.ndarray:
+        """(S, A): the probability of each action now, exploration included."""
+        return inspection.policy_of(self._learner, self.task, deepcopy(self._rng))
+
+    @property
+    def action_values(self) -> np.ndarray:
+        """(S, A): the discounted values that it plans with, optimism included; -inf where it cannot act."""
+        return inspection.action_values_of(self._learner, self.task, deepcopy(self._rng))
+
+    @property
+    def model(self) -> MDP:
+        """Its estimate of the world, without optimism."""
+        return inspection.model_of(self._learner, self.task)
+
+    @property
+    def study(self) -> Prior:
+        """Its own counts and outcomes, which can be another agent's previous study."""
+        return inspection.study_of(self._learner, self.task)
 
     def play(self, env: Any, episodes: int, seed: int | None = None) -> np.ndarray:
         """Learn in a Gymnasium environment with discrete spaces, and give each episode's return.
 
         `seed` resets the environment's randomness before the first episode.
         """
-        from bhtpr.core.spaces import Numbering
+        from bhtpr.core.environments import NumberedEnv, play_episode
 
-        task, states, actions = self.task, Numbering(env.observation_space), Numbering(env.action_space)
-        if states.size > task.n_states or actions.size != task.n_actions:
-            raise InputError(
-                f"The environment has {states.size} observations and {actions.size} actions, but the task "
-                f"has {task.n_states} states and {task.n_actions} actions. See Agent.for_environment."
-            )
+        numbered = NumberedEnv(env, self.task, seed)
         returns = np.zeros(checks.whole_number(episodes, "episodes", 1, 10**9))
         for episode in range(len(returns)):
-            state = states.number(env.reset(seed=seed if episode == 0 else None)[0])
-            steps, truncated = 0, False
-            while not (truncated or task.terminal[state] or steps == task.horizon):
-                action = self.decide(state).action
-                observation, reward, terminated, truncated, _ = env.step(actions.value(action))
-                next_state = states.number(observation)
-                if terminated and not task.terminal[next_state]:
-                    if not task.terminal[-1]:
-                        raise InputError(
-                            f"The environment ended in state {next_state}, which the task does not call "
-                            "terminal. Add it to terminal, or use Agent.for_environment."
-                        )
-                    next_state = task.n_states - 1
-                self.observe(state, action, next_state, reward)
-                returns[episode] += reward
-                state, steps = next_state, steps + 1
-            self.end_episode()
+            returns[episode], _ = play_episode(
+                self, self.task, numbered.reset(), lambda state: self.decide(state).action, numbered.step
+            )
         return returns
+
+    def copy(self) -> "Agent":
+        """An independent agent that continues exactly as this one does. They share the test, if any."""
+        twin = object.__new__(type(self))
+        shared = ("task", "method", "prior", "_previous", "_test", "_learner", "_status")
+        twin.__dict__ = {k: v if k in shared else deepcopy(v) for k, v in self.__dict__.items()}
+        twin._learner = inspection.copied(self._learner)
+        twin._status = twin._learner.status[0]
+        return twin
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Agent":
+        return self.copy()
 
     def save(self, path: str | Path) -> None:
         """Write everything, mid-episode too. The loaded agent continues exactly as this one does."""
-        arrays = {f"task_{name}": getattr(self.task, name) for name in _TASK_ARRAYS}
-        if self.prior is not None:
-            arrays |= to_arrays(self.prior.counts) | {
-                name: getattr(self.prior, name) for name in _PRIOR_ARRAYS
-            }
-        arrays["calls"] = np.frombuffer(bytes(self._calls), np.uint8)
-        header = {
-            "method": self.method.model_dump(mode="json"),
-            "seed": self.seed,
-            "horizon": self.task.horizon,
-        }
-        save_archive(
-            path, "agent", FORMAT_VERSION, header, {k: v for k, v in arrays.items() if v is not None}
-        )
+        history = (bytes(self._calls), self._test is not None, self._rng.bit_generator.state)
+        saved = SavedAgent(self.task, self.method, self.prior, self.seed, *history)
+        save_archive(path, "agent", FORMAT_VERSION, *saved.packed())
 
     @classmethod
-    def load(cls, path: str | Path) -> "Agent":
+    def load(cls, path: str | Path, test: own_test.WeightingRule | None = None) -> "Agent":
+        """A file holds no code, so an agent that had its own test must be given it again."""
         with open_archive(path, "agent", FORMAT_VERSION) as (header, arrays):
-            parts: dict[str, Any] = {name: arrays.get(f"task_{name}") for name in _TASK_ARRAYS}
-            n_states, n_actions = arrays["task_available"].shape
-            task = Task(n_states, n_actions, horizon=header["horizon"], **parts)
-            prior = None
-            if "indptr" in arrays:
-                prior = Prior(from_arrays(arrays, task.n_states), **{n: arrays.get(n) for n in _PRIOR_ARRAYS})
-            agent = cls(task, method_from(dict(header["method"])), prior, header["seed"])
-            for call, state, action, next_state, number in _CALL.iter_unpack(
-                arrays["calls"].reshape(-1, _CALL.size).tobytes()
-            ):
-                reward = None if math.isnan(number) else number
-                if call == _DECIDE:
-                    agent.decide(state)
-                elif call == _OBSERVE:
-                    agent.observe(state, action, next_state, reward)
-                else:
-                    agent.end_episode(reward)
+            saved = unpacked(header, arrays)
+            if saved.own_test != (test is not None):
+                remedy = "its own test. Pass it as test=" if saved.own_test else "no test. Leave test out"
+                raise InputError(f"The agent in {path} was saved with {remedy}.")
+            agent = cls(saved.task, saved.method, saved.prior, saved.seed, *([test] if test else []))
+            agent._test = None  # what it said is among the calls
+            for call in CALL.iter_unpack(saved.calls):
+                agent._replay(*call)
+            agent._test, agent._calls = test, bytearray(saved.calls)
+            if saved.generator is not None:
+                agent._rng.bit_generator.state = saved.generator
         return agent
 
+    def _replay(self, call: int, state: int, action: int, other: int, number: float) -> None:
+        reward = None if math.isnan(number) else number
+        if call == DECIDE:
+            if other and self.method.kind == "policy-reuse" and self._status["draw_due"]:
+                self._status["reusing"] = self._status["reuse_chance"] = other == 2
+                self._status["draw_due"] = False
+            self.decide(state)
+        elif call == OBSERVE:
+            self.observe(state, action, other, reward)
+        elif call == WEIGH:
+            weight = checks.real_number(number, "weight", 0.0, 1.0)
+            self._weigh(action, _index(state, "state", self.task.n_states), weight)
+        else:
+            self.end_episode(reward)
+
+    def _weigh(self, study: int, state: int, weight: float) -> None:
+        own_test.set_weight(self._learner, study, state, weight)
+        self._calls += CALL.pack(WEIGH, state, study, 0, weight)
+
     def __reduce__(self) -> Any:
-        raise TypeError("An Agent cannot be pickled or copied. Use save and Agent.load.")
+        raise TypeError("An Agent cannot be pickled. Use copy, or save and Agent.load.")
 
     def _acting_state(self, state: Any) -> int:
         state = _index(state, "state", self.task.n_states)

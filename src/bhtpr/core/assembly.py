@@ -8,17 +8,19 @@ from scipy.special import logit
 
 from bhtpr.core import checks, methods
 from bhtpr.core.methods import Method
+from bhtpr.core.pair_matrix import row_sums
 from bhtpr.core.prior import Prior
+from bhtpr.core.studies import Studies, aligned_counts, as_studies, pooled
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
-from bhtpr.kernels.evidence import HYPOTHESES, SHARES
+from bhtpr.kernels.evidence import HYPOTHESES
 from bhtpr.kernels.online import memory
 from bhtpr.kernels.online.memory import Learner, Sparse
 from bhtpr.kernels.online.model import load_model
 
 MAX_EDGES = 500_000_000  # so that links have 32-bit indexes
 _MODELS = {"mixture": memory.AVERAGED, "posterior-sampling": memory.SAMPLED, "r-max": memory.OPTIMISTIC}
-_ADVICE = {"bhtpr": memory.TESTED, "policy-reuse": memory.REUSED}
+_FOLLOWING = {"bhtpr": memory.TESTED, "mixture": memory.TESTED, "policy-reuse": memory.REUSED}
 
 
 def has_weights(method: Method) -> bool:
@@ -43,22 +45,19 @@ def _settings(method: Method, n_actions: int, learns_rewards: bool) -> np.ndarra
         "n_actions": n_actions,
         "learns_rewards": learns_rewards,
         "model": _MODELS.get(method.kind, memory.POOLED),
-        "advice": _ADVICE.get(method.kind, memory.CONSTANT),
+        "following": _FOLLOWING.get(method.kind, memory.CONSTANT),
         "exact": method.kind not in ("mixture", "posterior-sampling", "power-prior"),
         "uniform_untried": given.get("untried") == "uniform" or method.kind == "power-prior",
         "fading_pseudocount": given.get("prior_pseudocount") == "fading",
         "strength": given.get("magnitude", given.get("use_prior", 0.0)),
+        "planning_budget": np.inf,
+        "similar_worth": 2.0,  # in posterior sampling, the worth of the noise pooled over all rows
     }
     settings = np.zeros(1, memory.SETTINGS)
-    for name, value in (derived | given).items():
+    for name, value in (*derived.items(), *given.items()):
         if name in settings.dtype.fields and value is not None:
             settings[name] = value
     return settings
-
-
-@lru_cache(maxsize=4)
-def _no_study(task: Task) -> Prior:
-    return Prior(sparse.csr_array((task.n_states * task.n_actions, task.n_states)))
 
 
 def _fixed_policy(method: methods.FixedPolicy, task: Task) -> np.ndarray:
@@ -77,7 +76,7 @@ def _fixed_policy(method: methods.FixedPolicy, task: Task) -> np.ndarray:
     return policy / np.where(totals > 0, totals, 1.0)
 
 
-def _advice(task: Task, method: Method, prior: Prior) -> tuple[np.ndarray, np.ndarray | float] | None:
+def _followed(task: Task, method: Method, prior: Prior) -> tuple[np.ndarray, np.ndarray | float] | None:
     """The policy that a method sometimes follows, and the chance that it does so at first."""
     if isinstance(method, methods.FixedPolicy):
         return _fixed_policy(method, task), 1.0
@@ -90,29 +89,39 @@ def _advice(task: Task, method: Method, prior: Prior) -> tuple[np.ndarray, np.nd
         if weight.ndim:
             checks.shaped(weight, "initial_weight", (task.n_states,))
         return prior.policy_for(task, method.discount), weight
+    if has_weights(method) and prior.policy is not None:
+        # Mixture plans for itself wherever there are counts to plan with.
+        no_counts = ~row_sums(prior.counts).any(axis=1, keepdims=True)
+        return prior.policy_for(task, method.discount) * no_counts, 0.5
     return None
 
 
+def weights_shape(task: Task, method: Method, prior: Studies) -> tuple[int, ...]:
+    """Mixture weighs each study of a list. Other methods pool them."""
+    several = isinstance(method, methods.Mixture) and isinstance(prior, list | tuple) and len(prior) > 0
+    return (len(as_studies(prior)), task.n_states) if several else (task.n_states,)
+
+
 def assemble(
-    task: Task, method: Method, prior: Prior | None, new_edges: int, path_length: int
+    task: Task, method: Method, prior: Studies, new_edges: int, path_length: int, own_test: bool = False
 ) -> tuple[Learner, Sparse]:
-    """A learner with room for that many unseen transitions and steps, and the previous study's counts."""
-    if not isinstance(method, Method):
-        raise InputError(
-            f"method must be a method with its settings, such as bhtpr.Mixture(), not {method!r}."
-        )
-    if prior is None:
-        prior = _no_study(task)
-    if not isinstance(prior, Prior):
-        raise InputError(f"prior must be a bhtpr.Prior, not a {type(prior).__name__}. See Prior.from_counts.")
-    prior.check_fits(task)
-    settings = _settings(method, task.n_actions, task.rewards is None)
-    borrows, n_rows = settings["strength"][0] > 0, task.n_states * task.n_actions
-    atoms = memory.ATOMS * n_rows if isinstance(method, methods.PosteriorSampling | methods.Mixture) else 0
-    n_edges = new_edges + atoms + (prior.counts.nnz if borrows else 0)
+    """A learner with room for that many unseen transitions and steps, and the previous studies' counts."""
+    methods.check_built_in(method)
+    studies = as_studies(prior)
+    for study in studies:
+        study.check_fits(task)
+    total = pooled(studies, task)
+    settings = _settings(method, task.n_actions, task.rewards is None).copy()
+    settings["own_test"] = own_test
+    mixture, n_rows = isinstance(method, methods.Mixture), task.available.size
+    borrowed = () if settings["strength"][0] == 0 else studies if mixture and studies else (total,)
+    atoms = memory.ATOMS * n_rows if isinstance(method, methods.PosteriorSampling) else 0
+    n_edges = new_edges + atoms + (total.counts.nnz if borrowed else 0)
     if n_edges > MAX_EDGES:
         raise InputError(f"{n_edges:,} distinct transitions are over the limit of {MAX_EDGES:,}.")
-    advice = _advice(task, method, prior)
+    followed = _followed(task, method, total)
+    if followed is None and mixture:
+        settings["following"] = memory.CONSTANT
     me = Learner(
         settings=settings,
         status=np.zeros(1, memory.STATUS),
@@ -122,23 +131,25 @@ def assemble(
         links=np.empty(memory.LINKS_PER_EDGE * n_edges, memory.LINK),
         q=np.empty(n_rows),
         path=np.empty(path_length, memory.STEP),
-        advice=read_only(np.empty((0, 0)) if advice is None else advice[0]),
-        evidence=np.zeros((2, task.n_states if isinstance(method, methods.Mixture) else 0, HYPOTHESES)),
-        tally=np.empty(2 * task.n_states),
-        shares=np.full((2, len(SHARES)), 1 / len(SHARES)),
+        policy=read_only(np.empty((0, 0)) if followed is None else followed[0]),
+        studies=np.zeros(len(borrowed), memory.STUDY),
+        study_rows=np.zeros((len(borrowed), n_rows), memory.STUDY_ROW),
+        study_states=np.zeros((len(borrowed), task.n_states * mixture), memory.STUDY_STATE),
+        study_counts=read_only(aligned_counts(borrowed, total)),
     )
     me.states["log_odds"] = -np.inf
-    if advice is not None:
-        me.states["advised"] = advised = advice[0].any(axis=1)
-        np.copyto(me.states["log_odds"], logit(advice[1]), where=advised)
-    if borrows and task.rewards is None and prior.reward_means is not None:
-        for field, values in (
-            ("prior_reward", prior.reward_means),
-            ("prior_outcomes", prior.reward_counts),
-            ("prior_squares", prior.reward_squares),
-        ):
-            me.rows[field] = np.ravel(values)  # type: ignore[arg-type]
+    if followed is not None:
+        me.states["has_policy"] = has_policy = followed[0].any(axis=1)
+        np.copyto(me.states["log_odds"], logit(followed[1]), where=has_policy)
+        me.states["initial_log_odds"] = me.states["log_odds"]
+    me.studies["slope"], me.studies["trust"] = 1.0, min(settings["strength"][0], 1.0)
+    me.study_states["likelihoods"] = 1.0
+    me.study_states["weights"] = (0.5, 0.0, 0.5) if own_test else 1 / HYPOTHESES
+    for rows, study in zip(me.study_rows, borrowed, strict=True):
+        if task.rewards is None and study.reward_means is not None:
+            for field, name in (("reward", "means"), ("outcomes", "counts"), ("squares", "squares")):
+                rows[field] = getattr(study, f"reward_{name}").ravel()
     rewards = read_only(np.zeros(task.available.shape)) if task.rewards is None else task.rewards
-    previous = as_sparse(prior.counts)
+    previous = as_sparse(total.counts)
     load_model(me, rewards, task.arrival_rewards, task.terminal, task.available, previous)
     return me, previous

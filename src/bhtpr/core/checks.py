@@ -1,6 +1,8 @@
 """Turning a caller's numbers and arrays into checked copies, with errors that name the place."""
 
+import inspect
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,15 @@ ROUNDING = 1e-5
 MAX_MAGNITUDE = 1e250
 MAX_PAIRS = 100_000_000
 MAX_HORIZON = 1_000_000_000
+
+
+def takes_arguments(function: Callable[..., object], what: str, *arguments: str) -> None:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError as error:
+        raise InputError(f"{what} must take ({', '.join(arguments)}): {error}.") from None
+    except ValueError:  # A compiled callable may have no signature to check.
+        pass
 
 
 def _is_number(value: Any) -> bool:

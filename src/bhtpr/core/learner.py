@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bhtpr.core import checks
-from bhtpr.core.assembly import as_sparse, assemble, has_weights
+from bhtpr.core.assembly import as_sparse, assemble, has_weights, weights_shape
 from bhtpr.core.mdp import MDP
 from bhtpr.core.methods import Method, OptimalMix
 from bhtpr.core.prior import Prior
+from bhtpr.core.studies import Studies
 from bhtpr.errors import InputError
-from bhtpr.kernels.evidence import SHARES
-from bhtpr.kernels.online.acting import decide
+from bhtpr.kernels.evidence import SPLITS
 from bhtpr.kernels.online.episodes import Record, World, play_episodes, take_step
-from bhtpr.kernels.online.learning import draw_ahead
 from bhtpr.kernels.sampling import choose
 
 
@@ -23,7 +22,6 @@ class Run(NamedTuple):
     steps: np.ndarray
     weights: np.ndarray | None
     mean_weights: np.ndarray | None
-    policy: np.ndarray | None = None
 
 
 @lru_cache(maxsize=4)
@@ -55,18 +53,16 @@ def sample_step(world: MDP, state: int, action: int, rng: np.random.Generator) -
 def run_episodes(
     world: MDP,
     method: Method,
-    prior: Prior | None,
+    prior: Studies,
     episodes: int,
     agent_rng: np.random.Generator,
     world_rng: np.random.Generator,
     *,
     stop: np.ndarray | None = None,
     record_weights: bool = False,
-    record_policy: bool = False,
 ) -> Run:
     """One run. Weights are those after each episode if `record_weights`, else after the last.
 
-    `record_policy` also gives the (S, A) action probabilities that the method holds at the end.
     Setting `stop[0]` from another thread ends the run at its next step.
     """
     episodes = checks.whole_number(episodes, "episodes", 1, 10**9)
@@ -76,21 +72,16 @@ def run_episodes(
         prior = _perfect_study(world, method.discount)
     new_edges = min(world.transitions.nnz, episodes * world.horizon)
     me, previous = assemble(world.task, method, prior, new_edges, world.horizon)
-    weighted = has_weights(method)
+    weighted, shape = has_weights(method), weights_shape(world.task, method, prior)
+    kept = weighted * (episodes if record_weights else 1)
     record = Record(
         returns=np.zeros(episodes),
         steps=np.zeros(episodes, np.int64),
-        weights=np.zeros((weighted * (episodes if record_weights else 1), world.n_states), np.float32),
+        weights=np.zeros((kept, shape[0] if len(shape) == 2 else 1, world.n_states), np.float32),
         mean_weights=np.zeros(episodes),
     )
     stop = np.zeros(1, bool) if stop is None else stop
-    scratch = np.empty(world.n_actions), np.empty(len(SHARES))
+    scratch = np.empty(world.n_actions), np.empty(len(SPLITS))
     play_episodes(me, previous, _packed(world), world.horizon, agent_rng, world_rng, stop, *scratch, record)
-    policy = None
-    if record_policy:
-        if me.status["draw_due"][0]:
-            draw_ahead(me, agent_rng)
-        policy = np.zeros(world.rewards.shape)
-        for state in np.flatnonzero(~world.terminal).tolist():
-            decide(me, state, (0.0, 0.0, 0.0), policy[state])
-    return Run(*record, policy) if weighted else Run(record.returns, record.steps, None, None, policy)
+    weights = (record.weights.reshape(kept, *shape), record.mean_weights) if weighted else (None, None)
+    return Run(record.returns, record.steps, *weights)

@@ -26,11 +26,13 @@ class Method(Settings):
     Args:
         discount: the planning criterion is the discounted return. Reported returns are undiscounted.
         replan_every: steps between updates of the model and of the policy planned in it.
+        planning_budget: the updates of action values that planning may average per step; None for no limit.
     """
 
     kind: str
     discount: float = Field(default=0.99, ge=0.0, le=0.9999)
     replan_every: Steps = 1
+    planning_budget: Steps | None = None
 
     def __init__(self, **settings: Any) -> None:
         try:
@@ -63,6 +65,7 @@ class DirichletPrior(_Exploring):
     """ε-greedy, with the previous study's counts, times `magnitude`, added to its own."""
 
     kind: Literal["dirichlet"] = "dirichlet"
+    planning_budget: Steps | None = 100_000
     magnitude: Mass = 1.0
 
 
@@ -103,8 +106,9 @@ class Mixture(Method):
         use_prior: False ignores the previous study, which shows what exploration alone achieves.
         concentration: α, the mass per row that is spread over all next states.
         similar_worth: m, how many samples of a row the previous study is worth if it is only similar.
-        optimism: the bonus for uncertain rows, in posterior standard deviations.
-        patience: the episode at which testing what the previous study advises against is at its height.
+        optimism: how far each row is tilted towards better outcomes, in posterior standard deviations.
+        exploration: the odds, times the number of states, that an untried row leads to the best state.
+        surprise_decay: what each try of a row multiplies those odds by.
         different_outcome_scales: the previous study's outcome has other units, or another zero.
     """
 
@@ -112,9 +116,19 @@ class Mixture(Method):
     use_prior: bool = True
     concentration: PositiveMass = 0.1
     similar_worth: PositiveMass = 1.0
-    optimism: float = Field(default=0.04, ge=0.0, le=100.0)
-    patience: float = Field(default=700.0, ge=1.0)
+    optimism: float = Field(default=0.4, ge=0.0, le=100.0)
+    exploration: Mass = 3.0
+    surprise_decay: float = Field(default=0.5, ge=0.0, lt=1.0)
+    planning_budget: Steps | None = 1000
     different_outcome_scales: bool = False
+
+    def __init__(self, **settings: Any) -> None:
+        if "patience" in settings:
+            raise InputError(
+                "Mixture has no patience: it explores evenly. Remove it, and raise exploration "
+                "to find hidden routes sooner or lower it to exploit for longer."
+            )
+        super().__init__(**settings)
 
 
 class PosteriorSampling(Method):
@@ -199,6 +213,40 @@ METHODS: dict[str, type[Method]] = {
         FixedPolicy,
     )
 }
+
+
+def check_built_in(method: object) -> None:
+    """Refuse what the compiled learner would ignore. A subclass may only change defaults."""
+    if not isinstance(method, Method):
+        raise InputError(
+            f"method must be a method with its settings, such as bhtpr.Mixture(), not {method!r}."
+        )
+    own, built_in = type(method), METHODS.get(method.kind)
+    if own is built_in:
+        return
+    if built_in is not None and isinstance(method, built_in):
+        added = [name for name in own.model_fields if name not in built_in.model_fields] + [
+            name
+            for base in own.__mro__
+            if base not in built_in.__mro__
+            for name, value in vars(base).items()
+            if not name.startswith(("__", "model_")) and (callable(value) or hasattr(value, "__get__"))
+        ]
+        if not added:
+            return
+        problem = f"adds {', '.join(added)} to {built_in.__name__}, which the compiled learner would ignore"
+    else:
+        problem = "is not a built-in method, and a Method holds only settings"
+    raise InputError(
+        f"{own.__name__} {problem}. For a test of your own, use bhtpr.Agent(..., test=function). "
+        "For a learner of your own, give simulate a function (task, prior, seed) that makes it."
+    )
+
+
+def upgraded(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings stored by release 0.1, whose Mixture had `patience`, and `optimism` on another scale."""
+    gone = ("patience", "optimism") if "patience" in settings else ()
+    return {name: value for name, value in settings.items() if name not in gone}
 
 
 def method_from(settings: Mapping[str, Any]) -> Method:

@@ -1,5 +1,6 @@
 """A previous study: the transitions that it saw, its outcomes, and the policy that it recommends."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from bhtpr.core import checks
-from bhtpr.core.advice import planned_advice, shares_of
 from bhtpr.core.frozen import Frozen
 from bhtpr.core.mdp import MDP
 from bhtpr.core.outcomes import weighted_means
 from bhtpr.core.pair_matrix import from_arrays, pair_matrix, row_sums, to_arrays
+from bhtpr.core.prior_policy import planned_policy, shares_of
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
 from bhtpr.files.archive import open_archive, save_archive
@@ -82,8 +83,8 @@ class Prior(Frozen):
         """From counts, whole or fractional, shaped like a world's transitions.
 
         Options:
-            policy: the study's advice, as (S,) actions or (S, A) probabilities. -1 or zeros give no advice.
-            proximal_rewards: plan the advice for these: (S, A) paid on acting, or (S,) paid on arrival.
+            policy: what the study recommends, as (S,) actions or (S, A) probabilities; -1 or zeros for none.
+            proximal_rewards: plan the policy for these: (S, A) paid on acting, or (S,) paid on arrival.
             reward_means: (S, A) mean observed rewards.
             reward_counts: (S, A), how many rewards each mean is of; by default, one for each transition.
             reward_squares: (S, A) sums of squared deviations from those means; by default 0.
@@ -99,11 +100,13 @@ class Prior(Frozen):
         next_states: Any,
         rewards: Any = None,
         counts: Any = None,
+        terminated: Any = None,
         **options: Any,
     ) -> "Prior":
         """From parallel arrays with an entry for each logged step, or for `counts` equal steps.
 
-        A reward of NaN was not observed. `options` are `policy` or `proximal_rewards`.
+        A reward of NaN was not observed. A step marked `terminated` whose next state is not terminal leads to
+        the last state, as in `Task.for_environment`. `options` are `policy` or `proximal_rewards`.
         """
         n_states, n_actions = _sizes(world)
         columns = {
@@ -115,14 +118,21 @@ class Prior(Frozen):
         columns["counts"] = np.ones(n_steps) if counts is None else checks.as_array(counts, "counts")
         if rewards is not None:
             columns["rewards"] = checks.as_array(rewards, "rewards")
+        if terminated is not None:
+            columns["terminated"] = checks.mask_array(terminated, "terminated", (n_steps,))
         for name, column in columns.items():
             if column.shape != (n_steps,):
                 raise InputError(f"{name} has shape {column.shape}, but states has {n_steps} entries.")
+        if terminated is not None:
+            task = world.task if isinstance(world, MDP) else world
+            ends = columns["terminated"]
+            columns["next_states"] = columns["next_states"].copy()
+            columns["next_states"][ends] = [task.ending(state) for state in columns["next_states"][ends]]
         pairs = columns["states"] * n_actions + columns["actions"]
         entries = (columns["counts"], (pairs, columns["next_states"]))
         matrix = pair_matrix(sparse.coo_array(entries, shape=(n_states * n_actions, n_states)), "counts")
         if rewards is not None:
-            options |= _reward_moments(pairs, columns["rewards"], columns["counts"], (n_states, n_actions))
+            options |= reward_moments(pairs, columns["rewards"], columns["counts"], (n_states, n_actions))
         return cls(matrix, **options)
 
     @classmethod
@@ -135,7 +145,7 @@ class Prior(Frozen):
         proximal_rewards: Any = None,
         **columns: str,
     ) -> "Prior":
-        """From a file or a frame of state, action and next_state, with reward and count if it has them.
+        """From a file or a frame of state, action and next_state, with any of reward, count and terminated.
 
         Name a column that is called something else with, for example, `next_state="after"`.
         """
@@ -146,7 +156,7 @@ class Prior(Frozen):
 
     @classmethod
     def from_policy(cls, policy: Any, n_actions: int | None = None) -> "Prior":
-        """Advice with no counts behind it: (S, A) probabilities, or (S,) actions out of `n_actions`."""
+        """A policy with no counts behind it: (S, A) probabilities, or (S,) actions out of `n_actions`."""
         policy = checks.as_array(policy, "policy")
         if policy.ndim not in (1, 2) or (policy.ndim == 1 and n_actions is None):
             raise InputError(
@@ -163,7 +173,7 @@ class Prior(Frozen):
             )
 
     def policy_for(self, task: Task | MDP, discount: float) -> np.ndarray:
-        """π_prior, (S, A). Ties are shared equally, and a row of zeros means no advice."""
+        """π_prior, (S, A). Ties are shared equally, and a row of zeros means no recommendation."""
         self.check_fits(task)
         key = (
             task.task if isinstance(task, MDP) else task,
@@ -172,14 +182,14 @@ class Prior(Frozen):
         # No lock is needed: threads that race compute equal arrays, and each dictionary call is atomic.
         remembered = self.__dict__.setdefault("_policies", {})
         if (policy := remembered.get(key)) is None:
-            policy = self._advice(*key)
+            policy = self._recommended(*key)
             policy.setflags(write=False)
             if len(remembered) >= _REMEMBERED_POLICIES:
                 remembered.clear()
             remembered[key] = policy
         return policy
 
-    def _advice(self, task: Task, discount: float) -> np.ndarray:
+    def _recommended(self, task: Task, discount: float) -> np.ndarray:
         if self.policy is not None:
             return shares_of(self.policy, task)
         if discount == 1:
@@ -195,20 +205,26 @@ class Prior(Frozen):
             rewards = np.where(self.reward_counts > 0, self.reward_means, np.nan)
         else:
             return np.zeros(task.available.shape)
-        return planned_advice(self.counts, rewards, arrival_rewards, task, discount)
+        return planned_policy(self.counts, rewards, arrival_rewards, task, discount)
+
+    def optional_arrays(self) -> dict[str, np.ndarray]:
+        """What it holds besides the counts, as arguments of `Prior`."""
+        return {name: getattr(self, name) for name in _OPTIONAL if getattr(self, name) is not None}
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return self.optional_arrays() | to_arrays(self.counts)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], n_states: int) -> "Prior":
+        return cls(from_arrays(arrays, n_states), **{name: arrays.get(name) for name in _OPTIONAL})
 
     def save(self, path: str | Path) -> None:
-        arrays = {name: getattr(self, name) for name in _OPTIONAL if getattr(self, name) is not None}
-        save_archive(
-            path, "prior", FORMAT_VERSION, {"n_states": self.n_states}, arrays | to_arrays(self.counts)
-        )
+        save_archive(path, "prior", FORMAT_VERSION, {"n_states": self.n_states}, self.to_arrays())
 
     @classmethod
     def load(cls, path: str | Path) -> "Prior":
         with open_archive(path, "prior", FORMAT_VERSION) as (header, arrays):
-            return cls(
-                from_arrays(arrays, header["n_states"]), **{name: arrays.get(name) for name in _OPTIONAL}
-            )
+            return cls.from_arrays(arrays, header["n_states"])
 
     def __repr__(self) -> str:
         return (
@@ -224,7 +240,7 @@ def _sizes(world: MDP | Task) -> tuple[int, int]:
     return world.n_states, world.n_actions
 
 
-def _reward_moments(
+def reward_moments(
     pairs: np.ndarray, rewards: np.ndarray, counts: np.ndarray, shape: tuple[int, int]
 ) -> dict[str, np.ndarray]:
     if np.isinf(rewards).any():

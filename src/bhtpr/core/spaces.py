@@ -25,7 +25,8 @@ class Numbering:
             self._parts = [Numbering(spaces.Discrete(2))] * math.prod(space.shape)
         elif not isinstance(space, spaces.Discrete):
             raise InputError(
-                f"{space} is not discrete. Wrap the environment so that it sorts values into bins."
+                f"{space} is not discrete. Sort its values into bins with "
+                "gymnasium.wrappers.DiscretizeObservation(env, bins=10), or DiscretizeAction."
             )
         self.size: int = (
             int(space.n) if isinstance(space, spaces.Discrete) else math.prod(p.size for p in self._parts)

@@ -23,20 +23,30 @@ _SPELLINGS = {
     "next_state": ("next_states", "nextstate"),
     "probability": ("probabilities",),
     "reward": ("rewards",),
+    "terminated": (),
     "count": ("counts", "frequency"),
 }
 
 
 def logged_steps(source: Any, columns: Mapping[str, str], n_states: int, n_actions: int) -> dict[str, Any]:
     """The arguments of `Prior.from_transitions`."""
-    rows, names = _read(source, columns, _STEP, ("reward", "count"))
+    rows, names = _read(source, columns, _STEP, ("reward", "count", "terminated"))
     steps = _steps(rows, names, n_states, n_actions)
     if names["reward"] in rows:
         steps["rewards"] = rows.numbers(names["reward"])
     if names["count"] in rows:
         steps["counts"] = counts = rows.numbers(names["count"])
         rows.require(counts >= 0, names["count"], "is not a count. Give a number of 0 or more.")
+    if names["terminated"] in rows:
+        steps["terminated"] = rows.translate(names["terminated"], _flag, bool)
     return steps
+
+
+def _flag(cell: Any) -> bool:
+    word = str(cell).strip().lower().removesuffix(".0")
+    if word not in ("true", "false", "1", "0"):
+        raise ValueError("does not say whether the episode ended. Give true or false, or 1 or 0.")
+    return word in ("true", "1")
 
 
 def world_arguments(source: Any, columns: Mapping[str, str], start: Any, terminal: Any) -> dict[str, Any]:

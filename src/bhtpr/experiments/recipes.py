@@ -126,6 +126,6 @@ def recipe_from(settings: dict[str, Any], place: str) -> Recipe:
     options = dict(settings)
     kind = spelled_kind(options.pop("kind"))
     if kind not in RECIPES:
-        advice = did_you_mean(kind, RECIPES) or f" Set kind to one of: {', '.join(RECIPES)}."
-        raise InputError(f"{place}: there is no kind {kind!r}.{advice}")
+        hint = did_you_mean(kind, RECIPES) or f" Set kind to one of: {', '.join(RECIPES)}."
+        raise InputError(f"{place}: there is no kind {kind!r}.{hint}")
     return validate_settings(RECIPES[kind], options, place)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +16,9 @@ from bhtpr.files.archive import open_archive, save_archive
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # added a study axis to weights, and an optimum of NaN; version 1 reads as it is
 MEASURES = ("returns", "regret", "steps")
 _ARRAYS = ("returns", "steps", "weights", "mean_weights")
 
@@ -28,8 +30,10 @@ class Results:
     returns, steps: (runs, episodes); returns are undiscounted.
     weights: (episodes, S), each state's weight after each episode, averaged over runs. It is (1, S), the
         last episode alone, where the history would be too large. Only methods with weights are in it.
+        Where a method weighs J studies, it is (episodes, J, S).
     mean_weights: (runs, episodes), the weights averaged over states.
-    optimum: the best expected return of an episode, in the true world.
+    optimum: the best expected return of an episode, in the true world. It is NaN, and so is regret, in an
+        environment that has no table.
     """
 
     returns: dict[str, np.ndarray]
@@ -74,20 +78,23 @@ class Results:
 
         `regret` is the total over a run, and `extra_regret` its paired difference from that of the method
         `against`, by default the first. `final_return` is the mean of the last tenth of the episodes.
+        With no optimum, `total_return` and `extra_return` take the places of the first two.
         """
         import polars as pl
 
         reference = self.methods[0] if against is None else against
+        extra = ("extra_return", "returns") if math.isnan(self.optimum) else ("extra_regret", "regret")
         return pl.DataFrame(
-            self.summarise(name) | _columns("extra_regret", self.difference(name, reference, "regret"))
+            self.summarise(name) | _columns(extra[0], self.difference(name, reference, extra[1]))
             for name in self.methods
         ).fill_nan(None)
 
     def summarise(self, method: str) -> dict[str, Any]:
         last_tenth = self.returns[method][:, -max(1, self.episodes // 10) :]
+        total = ("total_return", "returns") if math.isnan(self.optimum) else ("regret", "regret")
         return {
             "method": method,
-            **_columns("regret", mean_interval(self.totals(method, "regret"))),
+            **_columns(total[0], mean_interval(self.totals(method, total[1]))),
             **_columns("final_return", mean_interval(last_tenth.mean(axis=1))),
         }
 
@@ -110,6 +117,12 @@ class Results:
             )
             for name in self.methods
         )
+
+    def plot(self) -> Figure:
+        """Learning curves, which a notebook displays and `.savefig(path)` writes."""
+        from bhtpr.report.curves import learning_curves
+
+        return learning_curves(self)
 
     def save(self, path: str | Path) -> None:
         header = {"optimum": self.optimum, "settings": self.settings, "seed": self.seed}
@@ -135,13 +148,19 @@ class Results:
             }
             return cls(**fields, optimum=float(header["optimum"]), settings=settings, seed=header["seed"])
 
+    def _heading(self) -> str:
+        best = "" if math.isnan(self.optimum) else f" Best possible mean return: {self.optimum:.4g}."
+        return f"Runs: {self.runs:,}. Episodes in each: {self.episodes:,}.{best}"
+
     def __str__(self) -> str:
         from bhtpr.experiments.summary_text import summary_text
 
-        return (
-            f"Runs: {self.runs:,}. Episodes in each: {self.episodes:,}. "
-            f"Best possible mean return: {self.optimum:.4g}.\n{summary_text(self.summary())}"
-        )
+        return f"{self._heading()}\n{summary_text(self.summary())}"
+
+    def _repr_html_(self) -> str:
+        from bhtpr.experiments.summary_text import summary_html
+
+        return summary_html(self.summary(), self._heading())
 
     def __repr__(self) -> str:
         return f"Results({self.methods}, runs={self.runs}, episodes={self.episodes}, seed={self.seed})"

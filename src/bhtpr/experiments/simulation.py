@@ -1,21 +1,24 @@
 """Many seeded runs of several methods in one world."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import gymnasium
 import numpy as np
 
-from bhtpr.core.checks import whole_number
+from bhtpr.core.checks import takes_arguments, whole_number
 from bhtpr.core.learner import Run
 from bhtpr.core.mdp import MDP
-from bhtpr.core.methods import Method
+from bhtpr.core.methods import Method, check_built_in
 from bhtpr.core.solve import solve
 from bhtpr.errors import InputError
+from bhtpr.experiments.environments import Environment, EnvSource
 from bhtpr.experiments.own_agents import AgentFactory
 from bhtpr.experiments.results import Results
-from bhtpr.experiments.runs import PairedRun, PriorSource, check_arguments, mean_of_units, weight_units
+from bhtpr.experiments.runs import PairedRun, PriorSource, mean_of_units, weight_units
 from bhtpr.experiments.threads import count_workers, progress_bar, run_on_threads
 
 MAX_RUNS = 10**7
@@ -24,7 +27,7 @@ MAX_WEIGHT_HISTORY = 10**7  # Episodes × states. Past it, only the last episode
 
 
 def simulate(
-    world: MDP,
+    world: MDP | EnvSource,
     methods: Mapping[str, Method | AgentFactory] | Method,
     prior: PriorSource = None,
     episodes: int = 50,
@@ -35,19 +38,27 @@ def simulate(
 ) -> Results:
     """Let each method learn for `episodes` episodes, `runs` times over.
 
+    `world` is an MDP, a Gymnasium environment with discrete spaces, or a function that makes one.
     `methods` maps names to built-in methods, or to factories `(task, prior, seed) -> agent` of your own.
     `prior` may be a function of a random generator; it is then drawn once for each run. Run i of every
     method has the same prior and the same stream of the world's draws. A method's results depend neither
     on `workers` (by default, all cores) nor on which other methods are present.
     """
-    check_world(world)
+    if isinstance(world, gymnasium.Env) or callable(world):
+        if callable(world):
+            takes_arguments(world, "The function that makes the environment")
+        played: MDP | Environment = Environment(world)
+    else:
+        check_world(world)
+        played = world
+    table = played.table if isinstance(played, Environment) else played
     named = named_methods(methods)
     if callable(prior):
-        check_arguments(prior, "The function that draws the prior", "rng")
+        takes_arguments(prior, "The function that draws the prior", "rng")
     episodes, runs, seed = checked_size(episodes, runs, seed, len(named))
     workers = min(count_workers(workers), runs * len(named) + 1)
-    keep_history = episodes * world.n_states <= MAX_WEIGHT_HISTORY
-    tallies = {name: Tally(runs, episodes) for name in named}
+    keep_history = episodes * played.n_states <= MAX_WEIGHT_HISTORY
+    collected = {name: CollectedRuns(runs, episodes) for name in named}
     # Whole runs spare a thread the wait for another's draw of the prior, but a few would leave cores idle.
     groups = [list(named)] if runs >= 8 * workers else [[name] for name in named]
 
@@ -56,30 +67,30 @@ def simulate(
     def play(run: PairedRun, names: list[str], stop: np.ndarray) -> None:
         for name in names:
             if not stop[0]:
-                tallies[name].add(run.number, run.play(name, named[name], stop, keep_history))
+                collected[name].add(run.number, run.play(name, named[name], stop, keep_history))
                 advance(1)
 
     def jobs() -> Iterator[Callable[[np.ndarray], None]]:
-        yield lambda stop: optimum.append(optimal_return(world))
+        yield lambda stop: optimum.append(math.nan if table is None else optimal_return(table))
         for number in range(runs):
-            run = PairedRun(world, prior, episodes, seed, number)
+            run = PairedRun(played, prior, episodes, seed, number)
             yield from (partial(play, run, names) for names in groups)
 
     with progress_bar("Simulating", runs * len(named), progress) as advance:
         run_on_threads(jobs(), workers)
-    weighted = {name: tally for name, tally in tallies.items() if tally.weight_total is not None}
+    weighted = {name: each for name, each in collected.items() if each.weighted_runs == runs}
     return Results(
-        returns={name: tally.returns for name, tally in tallies.items()},
-        steps={name: tally.steps for name, tally in tallies.items()},
-        weights={name: mean_of_units(tally.weight_total, runs) for name, tally in weighted.items()},
-        mean_weights={name: tally.mean_weights for name, tally in weighted.items()},
+        returns={name: each.returns for name, each in collected.items()},
+        steps={name: each.steps for name, each in collected.items()},
+        weights={name: mean_of_units(each.weight_total, runs) for name, each in weighted.items()},
+        mean_weights={name: each.mean_weights for name, each in weighted.items()},
         optimum=optimum[0],
         settings={name: describe(method) for name, method in named.items()},
         seed=seed,
     )
 
 
-class Tally:
+class CollectedRuns:
     """One method's runs, gathered from any thread in any order."""
 
     def __init__(self, runs: int, episodes: int) -> None:
@@ -87,6 +98,7 @@ class Tally:
         self.steps = np.empty((runs, episodes), dtype=np.int64)
         self.mean_weights = np.empty((runs, episodes), dtype=np.float32)
         self.weight_total: Any = None
+        self.weighted_runs = 0
         self._adding = threading.Lock()
 
     def add(self, number: int, run: Run) -> None:
@@ -96,9 +108,10 @@ class Tally:
             units = weight_units(run.weights)
             with self._adding:
                 if self.weight_total is None:
-                    self.weight_total = units
-                else:
+                    self.weight_total = np.zeros_like(units)
+                if units.shape == self.weight_total.shape:
                     self.weight_total += units
+                    self.weighted_runs += 1
 
 
 def optimal_return(world: MDP) -> float:
@@ -125,7 +138,7 @@ def check_world(world: MDP) -> None:
 
 def named_methods(methods: Mapping[str, Method | AgentFactory] | Method) -> dict[str, Any]:
     if isinstance(methods, Method):
-        return {methods.kind: methods}
+        methods = {methods.kind: methods}
     if not isinstance(methods, Mapping) or not methods:
         raise InputError('Give the methods by name, as in {"mixture": bhtpr.Mixture()}.')
     for name, method in methods.items():
@@ -138,8 +151,10 @@ def named_methods(methods: Mapping[str, Method | AgentFactory] | Method) -> dict
                 f"The method {name!r} is a {type(method).__name__}. Give a method such as bhtpr.Mixture(), "
                 "or a function (task, prior, seed) that makes a fresh agent for each run."
             )
-        if callable(method):
-            check_arguments(method, f"The function that makes the agent {name!r}", "task", "prior", "seed")
+        if isinstance(method, Method):
+            check_built_in(method)
+        else:
+            takes_arguments(method, f"The function that makes the agent {name!r}", "task", "prior", "seed")
     return dict(methods)
 
 

@@ -67,7 +67,9 @@ class _CompilationNotice(event.Listener):
     shown = False
 
     def on_start(self, compilation: event.Event) -> None:
-        if not self.shown and compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
+        # Every compilation in the process comes here, and a generated function may have no module.
+        module = getattr(compilation.data["dispatcher"].py_func, "__module__", None)
+        if not self.shown and str(module).startswith(f"{__package__}."):
             self.shown = True
             print("Compiling bhtpr's kernels. This happens once per install.", file=sys.stderr, flush=True)
 

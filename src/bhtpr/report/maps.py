@@ -17,6 +17,11 @@ MAX_MARKED_STATES = 2500
 
 def trust_maps(weights: Mapping[str, np.ndarray], world: MDP, wrong: np.ndarray | None = None) -> Figure:
     """A panel for each method's last weights, from `Results.weights`. `wrong` masks the states to mark."""
+    weights = {
+        name if history.ndim == 2 else f"{name}, study {study + 1}": last
+        for name, history in weights.items()
+        for study, last in enumerate(np.atleast_2d(history[-1]))
+    }
     cells, width = _cells(world)
     block = -(-(int(cells.max()) + 1) // MAX_SIDE)
     columns = min(len(weights), 3)
@@ -26,8 +31,8 @@ def trust_maps(weights: Mapping[str, np.ndarray], world: MDP, wrong: np.ndarray 
     colours = colormaps[COLOUR_MAP].with_extremes(bad="white")
     for axes in panels[len(weights) :]:
         axes.set_visible(False)
-    for axes, (name, history) in zip(panels, weights.items(), strict=False):
-        means = _cell_means(cells // block, history[-1], ~world.terminal)
+    for axes, (name, last) in zip(panels, weights.items(), strict=False):
+        means = _cell_means(cells // block, last, ~world.terminal)
         extent = (-0.5, means.shape[1] * block - 0.5, means.shape[0] * block - 0.5, -0.5)
         square = 0.1 <= means.shape[0] / means.shape[1] <= 10
         image = axes.imshow(

@@ -1,5 +1,6 @@
 """The look that every plot shares. Nothing here touches pyplot or Matplotlib's global settings."""
 
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,15 @@ COLOUR_MAP = "cividis"
 DOTS_PER_INCH = 150
 
 
+class NotebookFigure(Figure):
+    """A notebook displays it without pyplot having been loaded."""
+
+    def _repr_png_(self) -> bytes:
+        image = BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
 def plain(text: object) -> str:
     """A user's text, safe from being read as mathtext, or hidden from legends by a leading underscore."""
     escaped = str(text).replace("$", r"\$")
@@ -34,7 +44,7 @@ def new_figure(
     rows: int = 1, columns: int = 1, *, panel: tuple[float, float] = (4.6, 3.3), **subplots: Any
 ) -> tuple[Figure, list[Axes]]:
     """A figure and its axes, row by row. `panel` is the width and height of each, in inches."""
-    figure = Figure(figsize=(panel[0] * columns, panel[1] * rows), layout="constrained")
+    figure = NotebookFigure(figsize=(panel[0] * columns, panel[1] * rows), layout="constrained")
     panels = list(figure.subplots(rows, columns, squeeze=False, **subplots).flat)
     for axes in panels:
         axes.set_prop_cycle(color=PALETTE)

@@ -42,9 +42,9 @@ def chainworld(
     The agent gets -1 a step and 100 for the step into the goal. Disengaging does not end the episode: each
     remaining step pays `disengaged_reward`.
     """
-    moves = _persons_moves(length, move, move if disengage is None else disengage)
+    dynamics = _persons_dynamics(length, move, move if disengage is None else disengage)
     person = MDP(
-        moves,
+        dynamics,
         np.tile([0.0, burden], (length, 1)),
         arrival_rewards=goal_value * (np.arange(length) == length - 1),
         start=START,
@@ -55,7 +55,7 @@ def chainworld(
 
     progress, last_action = np.divmod(np.arange(2 * length), 2)
     choice = choices[progress].ravel()
-    outcomes = sparse.coo_array(moves[progress.repeat(2), choice])
+    outcomes = sparse.coo_array(dynamics[progress.repeat(2), choice])
     transitions = sparse.csr_array(
         (outcomes.data, (outcomes.row, 2 * outcomes.col + choice[outcomes.row])),
         shape=(4 * length, 2 * length),
@@ -73,16 +73,16 @@ def chainworld(
     )
 
 
-def _persons_moves(length: int, move: float, disengage: float) -> np.ndarray:
-    moves = np.zeros((length, 2, length))
+def _persons_dynamics(length: int, move: float, disengage: float) -> np.ndarray:
+    dynamics = np.zeros((length, 2, length))
     engaged = np.arange(START, length - 1)
-    moves[engaged, WORK, engaged + 1] = move
-    moves[engaged, WORK, engaged] = 1 - move
-    moves[engaged, REST, DISENGAGED] = disengage
-    moves[engaged, REST, engaged] = (1 - disengage) / 2
-    moves[engaged, REST, np.maximum(engaged - 1, START)] += (1 - disengage) / 2
-    moves[[DISENGAGED, -1], :, [DISENGAGED, -1]] = 1.0
-    return moves
+    dynamics[engaged, WORK, engaged + 1] = move
+    dynamics[engaged, WORK, engaged] = 1 - move
+    dynamics[engaged, REST, DISENGAGED] = disengage
+    dynamics[engaged, REST, engaged] = (1 - disengage) / 2
+    dynamics[engaged, REST, np.maximum(engaged - 1, START)] += (1 - disengage) / 2
+    dynamics[[DISENGAGED, -1], :, [DISENGAGED, -1]] = 1.0
+    return dynamics
 
 
 @checked

@@ -36,9 +36,9 @@ class TabularEnv(gymnasium.Env[int, int]):
             return state, 0.0, True, False, self._info(state)
         if not (self.action_space.contains(action) and world.available[state, action]):
             raise InputError(f"Action {action!r} is not available in state {state}.")
-        moves, pair = world.transitions, state * world.n_actions + int(action)
-        row = slice(moves.indptr[pair], moves.indptr[pair + 1])
-        self._state = arrived = int(moves.indices[row][self._draw(moves.data[row].cumsum())])
+        dynamics, pair = world.transitions, state * world.n_actions + int(action)
+        row = slice(dynamics.indptr[pair], dynamics.indptr[pair + 1])
+        self._state = arrived = int(dynamics.indices[row][self._draw(dynamics.data[row].cumsum())])
         self._steps += 1
         reward = world.rewards[state, action] + world.arrival_rewards[arrived]
         if world.reward_noise:

@@ -13,7 +13,7 @@ from bhtpr.worlds.options import Count, Probability, checked
 
 STEP_REWARD = -1.0
 GOAL_REWARD = 100.0
-MOVES = np.array([(0, 1), (0, -1), (-1, 0), (1, 0)])  # up, down, left, right, as (x, y)
+DIRECTIONS = np.array([(0, 1), (0, -1), (-1, 0), (1, 0)])  # up, down, left, right, as (x, y)
 
 Cells = list[tuple[int, int] | int]
 
@@ -36,7 +36,9 @@ def gridworld(
     """
     states = np.arange(size * size, dtype=np.int32)
     y, x = np.divmod(states, size)
-    to_x, to_y = (np.clip(at[:, None] + step, 0, size - 1) for at, step in zip((x, y), MOVES.T, strict=True))
+    to_x, to_y = (
+        np.clip(at[:, None] + step, 0, size - 1) for at, step in zip((x, y), DIRECTIONS.T, strict=True)
+    )
     targets = size * to_y + to_x
     is_wall, is_pit = (_mask(name, cells or [], size) for name, cells in [("walls", walls), ("pits", pits)])
     targets = np.select([is_wall[targets], is_pit[targets]], [states[:, None], 0], targets)

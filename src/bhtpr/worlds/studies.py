@@ -7,12 +7,12 @@ from pydantic import NonNegativeInt
 from scipy import sparse
 
 from bhtpr.core import checks
-from bhtpr.core.advice import shares_of
 from bhtpr.core.mdp import MDP
 from bhtpr.core.prior import Prior
+from bhtpr.core.prior_policy import shares_of
 from bhtpr.errors import InputError
 from bhtpr.kernels.walks.logs import log_episodes
-from bhtpr.kernels.walks.samples import sample_next_states, tally_steps
+from bhtpr.kernels.walks.samples import count_steps, sample_next_states
 from bhtpr.worlds.options import Probability, checked
 
 MAX_SAMPLES = 50_000_000
@@ -43,8 +43,8 @@ def previous_study(
             f"{samples:,} samples of {len(pairs):,} pairs exceed {MAX_SAMPLES:,}. Lower samples."
         )
     is_corrupted = checks.state_mask(corrupted, "corrupted", world.n_states)[pairs // world.n_actions]
-    moves = world.transitions
-    next_states = sample_next_states(moves.indptr, moves.indices, moves.data, pairs, samples, rng)
+    dynamics = world.transitions
+    next_states = sample_next_states(dynamics.indptr, dynamics.indices, dynamics.data, pairs, samples, rng)
     shape = (np.count_nonzero(is_corrupted), samples)
     wrong = rng.integers(world.n_states, size=shape if corruption == "uniform" else (shape[0], 1))
     next_states[is_corrupted] = np.where(rng.random(shape) < shift, wrong, next_states[is_corrupted])
@@ -92,7 +92,7 @@ def _behaviour(policy: Any, world: MDP) -> np.ndarray:
 def _as_prior(world: MDP, steps: np.ndarray, rng: np.random.Generator) -> Prior:
     """Count steps given as (s * A + a) * S + s', with the rewards that they would have shown."""
     steps.sort()
-    counts, moments = tally_steps(
+    counts, moments = count_steps(
         steps, world.rewards.ravel(), world.arrival_rewards, world.reward_noise, rng
     )
     totals, means, squares = moments.reshape(3, *world.rewards.shape)

@@ -1,7 +1,7 @@
 """Why a claim did not hold."""
 
 from bhtpr.experiments.paper.reproduction import Outcome
-from bhtpr.experiments.paper.verdicts import FAILS, HOLDS
+from bhtpr.experiments.paper.verdicts import HOLDS, UNCLEAR
 
 _TIE = (
     "From state 14 on the person works whether prompted or not, so wrong data there can cost nothing, "
@@ -13,12 +13,12 @@ _COST_OF_EXPLORING = (
 # What we saw in the runs of the chosen reading. These explain a verdict, and have no say in it.
 MECHANISMS = {
     "short-bhtpr": (
-        "The study's advice ends where its data go wrong. From there BHTPR must find the goal by chance, "
+        "The study's guidance ends where its data go wrong. From there BHTPR must find the goal by chance, "
         "with few steps to spare, and most runs never do."
     ),
     "partial-grid": (
-        "The advice was planned through the wrong states too. BHTPR finds the goal little sooner than "
-        "ε-greedy, and keeps following that advice after ε-greedy has settled on a best route."
+        "The study's policy was planned through the wrong states too. BHTPR finds the goal little sooner than "
+        "ε-greedy, and keeps following that policy after ε-greedy has settled on a best route."
     ),
     "best-when-right-chain": _TIE,
     "penalty-best-when-right": _TIE,
@@ -38,8 +38,13 @@ def cause_of(outcome: Outcome) -> str | None:
     if verdict == HOLDS:
         return None
     sentences = [f"{check}, and is {effect.mean:.2f} ({effect.low:.2f} to {effect.high:.2f})."]
-    if verdict != FAILS:
-        sentences.append("That interval crosses the bound, so these runs cannot decide.")
+    if verdict == UNCLEAR:
+        crosses = (
+            any(effect.low < bound < effect.high for bound in check.needed)
+            and effect.high - effect.low > 1e-9
+        )
+        reason = "That interval crosses the bound" if crosses else "The runs are too few, or all tie"
+        sentences.append(f"{reason}, so this cannot decide it.")
     if outcome.claim.name in MECHANISMS:
         sentences.append(MECHANISMS[outcome.claim.name])
     if mended := outcome.readings_where(HOLDS):

@@ -1,7 +1,8 @@
 """Judging a claim on paired runs.
 
 A check states a range for an effect. It holds if the effect's 95% interval lies inside that range, fails if
-the interval lies outside it, and is otherwise unclear. Effects are in score points (see `Curves.scores`).
+the interval lies outside it, and is otherwise unclear. So is one with too few runs, or runs that all tie:
+their interval says nothing of the outcomes not yet seen. Effects are in score points (see `Curves.scores`).
 """
 
 import math
@@ -15,6 +16,7 @@ from bhtpr.experiments.paper.arms import Arm
 
 FAILS, UNCLEAR, HOLDS = VERDICTS = ("fails", "unclear", "holds")
 FINAL_EPISODES = 10
+MIN_RUNS = 10
 # Effects within the margin are "similar", and "greatly" is beyond it. That is about five steps an episode in
 # the gridworld, and reaching the goal in one more episode of twenty in the chainworld.
 MARGINS = {"gridworld": 2.0, "chainworld": 5.0}
@@ -98,6 +100,8 @@ def _finding(check: Check, scores_of: ScoresOf, level: float) -> Finding:
         sum(scores_of(arm)[:, first:].mean(axis=1) for arm in arms) for arms in (check.plus, check.minus)
     )
     effect = mean_interval(plus - minus, level)
+    if len(plus) < MIN_RUNS or np.ptp(plus - minus) < 1e-9:
+        return Finding(check, effect, UNCLEAR)
     if check.needed.depth(effect.low, effect.high) > 0:
         return Finding(check, effect, HOLDS)
     outside = effect.high <= check.needed.low or effect.low >= check.needed.high

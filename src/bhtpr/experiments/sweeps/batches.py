@@ -11,7 +11,7 @@ import numpy as np
 from bhtpr.core.methods import Method
 from bhtpr.experiments.runs import PairedRun, weight_units
 from bhtpr.experiments.simulation import optimal_return
-from bhtpr.experiments.sweeps.plan import Plan, Scenario
+from bhtpr.experiments.sweeps.plan import SweepPlan, SweepScenario
 
 # Long enough to hide the cost of sending and storing a batch, and short enough to lose without regret.
 BATCH_SECONDS = 0.5
@@ -36,7 +36,7 @@ class Played(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batch:
+class RunBatch:
     """It does not hold its scenario, so that a cluster is sent that only once."""
 
     runs: list[tuple[int, str]]
@@ -45,7 +45,7 @@ class Batch:
     seed: int
     needs_optimum: bool
 
-    def play(self, scenario: Scenario, stop: np.ndarray) -> Played:
+    def play(self, scenario: SweepScenario, stop: np.ndarray) -> Played:
         optimum = optimal_return(scenario.world) if self.needs_optimum else None
         began = time.perf_counter()
         finished = []
@@ -67,11 +67,13 @@ class Batch:
 class Batcher:
     """Sizes each batch by how long the scenario's last one took. Results never depend on the sizes."""
 
-    def __init__(self, plan: Plan, unfinished: Callable[[Scenario], Iterable[tuple[int, str]]]) -> None:
+    def __init__(
+        self, plan: SweepPlan, unfinished: Callable[[SweepScenario], Iterable[tuple[int, str]]]
+    ) -> None:
         self._plan, self._unfinished = plan, unfinished
         self._current, self._size = ("", ""), 1
 
-    def __iter__(self) -> Iterator[tuple[Scenario, Batch]]:
+    def __iter__(self) -> Iterator[tuple[SweepScenario, RunBatch]]:
         plan = self._plan
         for scenario in plan.scenarios():
             self._current, self._size = (scenario.world_name, scenario.prior_name), 1
@@ -79,7 +81,7 @@ class Batcher:
             while runs := list(itertools.islice(waiting, self._size)):
                 methods = {name: plan.methods[name] for _, name in runs}
                 needs_optimum = runs[0][0] == 0
-                yield scenario, Batch(runs, methods, plan.episodes, plan.seed, needs_optimum)
+                yield scenario, RunBatch(runs, methods, plan.episodes, plan.seed, needs_optimum)
 
     def notice(self, played: Played) -> None:
         if (played.world_name, played.prior_name) == self._current:

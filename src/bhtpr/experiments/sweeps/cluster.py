@@ -12,8 +12,8 @@ import numpy as np
 
 from bhtpr import __version__
 from bhtpr.errors import BhtprError, InputError, require
-from bhtpr.experiments.sweeps.batches import Batch, Played
-from bhtpr.experiments.sweeps.plan import Scenario
+from bhtpr.experiments.sweeps.batches import Played, RunBatch
+from bhtpr.experiments.sweeps.plan import SweepScenario
 
 CONNECT_SECONDS = 10
 
@@ -37,7 +37,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
 
 
 def run_on_cluster(
-    client: Any, batches: Iterable[tuple[Scenario, Batch]], collect: Callable[[Played], None]
+    client: Any, batches: Iterable[tuple[SweepScenario, RunBatch]], collect: Callable[[Played], None]
 ) -> None:
     distributed = require("distributed", "cluster")
     if not client.nthreads():
@@ -72,7 +72,9 @@ def run_on_cluster(
             future.release()
 
 
-def _with_scenarios_sent(client: Any, batches: Iterable[tuple[Scenario, Batch]]) -> Iterator[tuple[Any, ...]]:
+def _with_scenarios_sent(
+    client: Any, batches: Iterable[tuple[SweepScenario, RunBatch]]
+) -> Iterator[tuple[Any, ...]]:
     current, sent = None, None
     for scenario, batch in batches:
         if scenario is not current:

@@ -10,7 +10,7 @@ from bhtpr.core.mdp import MDP
 from bhtpr.core.methods import Method
 from bhtpr.errors import InputError
 from bhtpr.experiments.recipes import Recipe, make_method, make_world, recipe_from
-from bhtpr.experiments.sweeps.plan import Built, Plan, checked_plan, vary
+from bhtpr.experiments.sweeps.plan import Built, SweepPlan, checked_plan, vary
 from bhtpr.files.settings import Settings, did_you_mean, load_settings
 
 Tables = dict[str, dict[str, Any]]
@@ -26,7 +26,7 @@ class SweepFile(Settings):
     methods: Tables = Field(min_length=1)
 
 
-def read_plan(path: Path, overrides: dict[str, int]) -> Plan:
+def read_plan(path: Path, overrides: dict[str, int]) -> SweepPlan:
     """A table's `kind` defaults to its name, and paths are relative to the file."""
     file = load_settings(SweepFile, path)
 
@@ -63,8 +63,8 @@ def _variants(name: str, table: dict[str, Any], build: Callable[[dict[str, Any]]
     if not isinstance(axes, dict) or not all(isinstance(axis, list) for axis in axes.values()):
         raise InputError("vary holds lists of values to try, as in vary.epsilon = [0.1, 0.5].")
     for key, value in fixed.items():
-        if isinstance(value, dict) and (advice := did_you_mean(key, ["vary"])):
-            raise InputError(f"unknown key {key!r}.{advice}")
+        if isinstance(value, dict) and (hint := did_you_mean(key, ["vary"])):
+            raise InputError(f"unknown key {key!r}.{hint}")
     if both := fixed.keys() & axes.keys():
         raise InputError(f"{min(both)} is both set and varied. Remove one.")
     try:

@@ -14,12 +14,13 @@ from scipy import sparse
 
 from bhtpr import __version__
 from bhtpr.core.agent import Agent
+from bhtpr.core.checks import takes_arguments
 from bhtpr.core.mdp import MDP
 from bhtpr.core.methods import BHTPR, FixedPolicy, Method
 from bhtpr.core.prior import Prior
 from bhtpr.errors import InputError
 from bhtpr.experiments.recipes import Recipe
-from bhtpr.experiments.runs import PriorSource, check_arguments, draw_prior
+from bhtpr.experiments.runs import PriorSource, draw_prior
 from bhtpr.experiments.simulation import check_world, checked_size, named_methods
 
 Built = TypeVar("Built")
@@ -53,7 +54,7 @@ def vary(name: str, build: Callable[..., Built], /, **axes: Iterable[Any]) -> di
 
 
 @dataclass(frozen=True)
-class Scenario:
+class SweepScenario:
     world_name: str
     prior_name: str
     world: MDP
@@ -61,7 +62,7 @@ class Scenario:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     worlds: Mapping[str, MDP]
     priors: Mapping[str, SweepPrior]
     methods: Mapping[str, Method]
@@ -69,7 +70,7 @@ class Plan:
     runs: int
     seed: int
 
-    def scenarios(self) -> Iterator[Scenario]:
+    def scenarios(self) -> Iterator[SweepScenario]:
         """Built one at a time, since a previous study read from a file can be large."""
         for world_name, world in self.worlds.items():
             for prior_name, prior in self.priors.items():
@@ -77,7 +78,7 @@ class Plan:
                     source = prior.source(world)
                 else:
                     source = partial(prior, world) if callable(prior) else prior
-                yield Scenario(world_name, prior_name, world, source)
+                yield SweepScenario(world_name, prior_name, world, source)
 
     def fingerprints(self) -> dict[str, str]:
         """By what each describes. Making them also tries every previous study in every world."""
@@ -87,7 +88,7 @@ class Plan:
             "the seed": str(self.seed),
         }
         for name, method in self.methods.items():
-            prints[f"the method {name!r}"] = json.dumps(method.model_dump(mode="json"), sort_keys=True)
+            prints[f"the method {name!r}"] = fingerprint(method)
         for name, world in self.worlds.items():
             prints[f"the world {name!r}"] = _digest([world], _WORLD_PARTS)
         for scenario in self.scenarios():
@@ -101,16 +102,22 @@ class Plan:
                 raise InputError(f"With {place}: {error}") from None
         return prints
 
-    def _first_draws(self, scenario: Scenario) -> Iterator[Prior]:
+    def _first_draws(self, scenario: SweepScenario) -> Iterator[Prior]:
         for run in range(FINGERPRINTED_DRAWS if callable(scenario.source) else 1):
             if (prior := draw_prior(scenario.source, self.seed, run)) is not None:
+                if not isinstance(prior, Prior):
+                    raise InputError("A sweep takes one study at a time. Give a list of them to simulate.")
                 prior.check_fits(scenario.world)
                 yield prior
 
 
+def fingerprint(method: Method) -> str:
+    return json.dumps(method.model_dump(mode="json"), sort_keys=True)
+
+
 def checked_plan(
     worlds: Any, methods: Any, priors: Any, episodes: int = 50, runs: int = 200, seed: int = 0
-) -> Plan:
+) -> SweepPlan:
     worlds = {worlds.name: worlds} if isinstance(worlds, MDP) else worlds
     priors = {"none": None} if priors is None else priors
     for what, named in (("worlds", worlds), ("priors", priors)):
@@ -123,7 +130,7 @@ def checked_plan(
             raise InputError(f"{name!r}: {error}") from None
     for name, prior in priors.items():
         if callable(prior):
-            check_arguments(prior, f"The function that draws the prior {name!r}", "world", "rng")
+            takes_arguments(prior, f"The function that draws the prior {name!r}", "world", "rng")
     methods = named_methods(methods)
     for name, method in methods.items():
         if not isinstance(method, Method):
@@ -134,7 +141,7 @@ def checked_plan(
     _check_count(len(worlds) * len(priors) * len(methods))
     for name, method in methods.items():
         _check_fit(name, method, worlds)
-    return Plan(worlds, priors, methods, *checked_size(episodes, runs, seed, methods=1))
+    return SweepPlan(worlds, priors, methods, *checked_size(episodes, runs, seed, methods=1))
 
 
 def _check_fit(name: str, method: Method, worlds: Mapping[str, MDP]) -> None:

@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bhtpr.core.methods import method_from
 from bhtpr.errors import InputError
 from bhtpr.experiments.results import Results
 from bhtpr.experiments.runs import mean_of_units
 from bhtpr.experiments.simulation import describe
 from bhtpr.experiments.sweeps.batches import Played
-from bhtpr.experiments.sweeps.plan import Plan, Scenario
+from bhtpr.experiments.sweeps.plan import SweepPlan, SweepScenario, fingerprint
 
 if TYPE_CHECKING:
     import polars as pl
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "runs.sqlite"
 _SCHEMA = f"""
 BEGIN;
@@ -34,6 +35,7 @@ CREATE TABLE weights (world TEXT, prior TEXT, method TEXT, total BLOB, PRIMARY K
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_RETIRED = "the Mixture of release 0.1"
 _CELL = "world = ? AND prior = ? AND method = ?"
 
 
@@ -52,6 +54,8 @@ def connect(folder: Path, *, writing: bool) -> Iterator[sqlite3.Connection]:
                 raise InputError(f"{path} has format version {version}. Upgrade bhtpr to open it.")
             if writing and version == 0:
                 database.executescript(_SCHEMA)
+            elif writing and version == 1:
+                _upgrade(database)
             yield database
     except sqlite3.Error as error:
         if "locked" in str(error):
@@ -59,10 +63,23 @@ def connect(folder: Path, *, writing: bool) -> Iterator[sqlite3.Connection]:
         raise InputError(f"Cannot use {path}: {error}. Check the disk, or use another folder.") from error
 
 
+def _upgrade(database: sqlite3.Connection) -> None:
+    """Give version 1's methods the settings added since, so that they resume. Its Mixture cannot."""
+    stored = database.execute(
+        "SELECT what, value FROM fingerprints WHERE what LIKE 'the method %'"
+    ).fetchall()
+    with database:
+        for what, value in stored:
+            settings = json.loads(value)
+            current = _RETIRED if settings["kind"] == "mixture" else fingerprint(method_from(settings))
+            database.execute("REPLACE INTO fingerprints VALUES (?, ?)", (what, current))
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
 class Store:
     """The writing side."""
 
-    def __init__(self, database: sqlite3.Connection, plan: Plan) -> None:
+    def __init__(self, database: sqlite3.Connection, plan: SweepPlan) -> None:
         self._database, self._plan = database, plan
 
     def begin(self, fingerprints: dict[str, str], folder: Path) -> None:
@@ -71,6 +88,11 @@ class Store:
         # Settings that no run came from, such as those of a sweep that failed at once, bind nobody.
         if database.execute("SELECT 1 FROM runs").fetchone():
             for what, stored in database.execute("SELECT what, value FROM fingerprints"):
+                if stored == _RETIRED and what in fingerprints:
+                    raise InputError(
+                        f"In {folder}, {what} is {_RETIRED}, which has been replaced. Give the new one "
+                        "another name or folder. bhtpr.experiments.sweeps.SweepResults reads the old runs."
+                    )
                 if fingerprints.get(what, stored) != stored:
                     raise InputError(
                         f"{folder} holds runs made with other settings: {what} has changed. "
@@ -102,7 +124,7 @@ class Store:
             if world in plan.worlds and prior in plan.priors and method in plan.methods
         )
 
-    def unfinished(self, scenario: Scenario) -> Iterator[tuple[int, str]]:
+    def unfinished(self, scenario: SweepScenario) -> Iterator[tuple[int, str]]:
         query = f"SELECT 1 FROM runs WHERE {_CELL} AND run = ?"
         for run in range(self._plan.runs):
             for method in self._plan.methods:
@@ -178,6 +200,11 @@ class SweepResults:
         (optimum,) = database.execute("SELECT value FROM optima WHERE world = ?", [world]).fetchone()
         settings = {name: self._outline["methods"][name] for name in methods}
         return Results(**fields, optimum=optimum, settings=settings, seed=self._outline["seed"])
+
+    def _repr_html_(self) -> str:
+        from bhtpr.experiments.summary_text import summary_html
+
+        return summary_html(self.summary())
 
     def __repr__(self) -> str:
         return f"SweepResults({str(self.folder)!r})"

@@ -2,31 +2,38 @@
 
 import numpy as np
 
-from bhtpr.kernels.jit import kernel
-from bhtpr.kernels.online.memory import REUSED, Learner
+from bhtpr.kernels.jit import inlined, kernel
+from bhtpr.kernels.online.memory import AVERAGED, REUSED, Learner
 from bhtpr.kernels.online.planning import TIE, best_q, plan_for
 from bhtpr.kernels.policy_test import weight_of
 from bhtpr.kernels.sampling import choose
 
-ADVISED, GREEDY, EXPLORED = 0, 1, 2
+FOLLOWED, GREEDY, EXPLORED = 0, 1, 2
 
 
-@kernel
+@inlined
 def _chances(me: Learner, state: int) -> tuple[float, float, float]:
-    """The chance of following the advice, and of exploring when it is followed and when it is not."""
+    """The chance of following the given policy, and of exploring when it is followed and when it is not."""
     settings, status = me.settings[0], me.status[0]
-    weight = weight_of(me.states[state].log_odds)
-    if settings.advice == REUSED:
+    entry = me.states[state]
+    weight = 0.0 if entry.log_odds == -np.inf else weight_of(entry.log_odds)
+    if settings.model == AVERAGED and weight > 0.0:
+        # In a state that it knows nothing of, Mixture has no better guess than the expert's.
+        tries = 0.0
+        for row in range(state * settings.n_actions, (state + 1) * settings.n_actions):
+            tries += me.rows[row].total
+        weight = weight if tries > 0.0 else 1.0
+    if settings.following == REUSED:
         weight *= status.reuse_chance
     return weight, status.epsilon if settings.equal_exploration else 0.0, status.epsilon
 
 
-@kernel
+@inlined
 def _add_policy(me: Learner, state: int, source: int, chance: float, probabilities: np.ndarray) -> None:
     n_actions = len(probabilities)
-    if source == ADVISED:
+    if source == FOLLOWED:
         for action in range(n_actions):
-            probabilities[action] += chance * me.advice[state, action]
+            probabilities[action] += chance * me.policy[state, action]
         return
     # Unavailable actions have a q of minus infinity, so neither threshold admits them.
     threshold = np.finfo(np.float64).min
@@ -48,9 +55,9 @@ def choose_action(
 
     If `lazy`, planning is put off unless the action depends on it. That cannot change an exact plan.
     """
-    weight, epsilon_advised, epsilon = _chances(me, state)
-    source = ADVISED if draws[0] < weight else GREEDY
-    if draws[1] < (epsilon_advised if source == ADVISED else epsilon):
+    weight, epsilon_following, epsilon = _chances(me, state)
+    source = FOLLOWED if draws[0] < weight else GREEDY
+    if draws[1] < (epsilon_following if source == FOLLOWED else epsilon):
         source = EXPLORED
     if source == GREEDY or not (lazy and me.settings[0].exact):
         plan_for(me, state)
@@ -63,11 +70,11 @@ def choose_action(
 @kernel
 def _fill_probabilities(me: Learner, state: int, probabilities: np.ndarray) -> None:
     """The probability of each action, over all three draws and over ties."""
-    weight, epsilon_advised, epsilon = _chances(me, state)
+    weight, epsilon_following, epsilon = _chances(me, state)
     chances = (
-        weight * (1.0 - epsilon_advised),
+        weight * (1.0 - epsilon_following),
         (1.0 - weight) * (1.0 - epsilon),
-        weight * epsilon_advised + (1.0 - weight) * epsilon,
+        weight * epsilon_following + (1.0 - weight) * epsilon,
     )
     for action in range(len(probabilities)):
         probabilities[action] = 0.0

@@ -21,7 +21,7 @@ class World(NamedTuple):
 
 
 class Record(NamedTuple):
-    """What a run writes down. `weights` has a row for each episode, one row for the last, or none."""
+    """What a run writes down. `weights` has a (J, S) slice for each episode, one for the last, or none."""
 
     returns: np.ndarray
     steps: np.ndarray
@@ -52,7 +52,7 @@ def play_episodes(
     world_rng: np.random.Generator,
     stop: np.ndarray,
     action_scratch: np.ndarray,
-    share_scratch: np.ndarray,
+    split_scratch: np.ndarray,
     record: Record,
 ) -> None:
     update_model(me)
@@ -73,6 +73,8 @@ def play_episodes(
         end_episode(me, previous)
         if len(record.weights) > 0:
             weights = record.weights[min(episode, len(record.weights) - 1)]
-            fill_weights(me, share_scratch, weights)
-            for weight in weights:
-                record.mean_weights[episode] += weight / len(weights)
+            fill_weights(me, split_scratch, weights)
+            total = 0.0
+            for weight in weights.flat:
+                total += weight
+            record.mean_weights[episode] = total / weights.size

@@ -4,17 +4,27 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.evidence import hypothesis_weights, share_posterior
-from bhtpr.kernels.jit import allocating_kernel, kernel
-from bhtpr.kernels.online.memory import AVERAGED, REUSED, SAMPLED, TESTED, Learner, Sparse, find_or_add_edge
-from bhtpr.kernels.online.mixture import score_transition
+from bhtpr.kernels.evidence import SAME, hypothesis_weights, is_untested, split_posterior
+from bhtpr.kernels.jit import allocating_kernel, inlined, kernel
+from bhtpr.kernels.online.memory import (
+    AVERAGED,
+    REUSED,
+    SAMPLED,
+    TESTED,
+    TRANSITIONS,
+    Learner,
+    Sparse,
+    find_or_add_edge,
+)
 from bhtpr.kernels.online.model import update_model
 from bhtpr.kernels.online.outcomes import record_outcome
+from bhtpr.kernels.online.planning import TIE, plan_for
 from bhtpr.kernels.online.posterior import draw_model
+from bhtpr.kernels.online.weights import score_transition
 from bhtpr.kernels.policy_test import add_evidence, log_likelihood_ratio, smooth_along, weight_of
 
 
-@kernel
+@inlined
 def _mark_stale(me: Learner, row: int) -> None:
     if not me.rows[row].stale:
         me.rows[row].stale = True
@@ -33,6 +43,7 @@ def observe(me: Learner, state: int, action: int, next_state: int, reward: float
         score_transition(me, index)
     edge.count += 1.0
     entry.total += 1.0
+    entry.has_ended |= me.states[next_state].terminal
     if settings.learns_rewards and not math.isnan(reward):
         record_outcome(me, row, reward, math.nan)
     _mark_stale(me, row)
@@ -40,6 +51,7 @@ def observe(me: Learner, state: int, action: int, next_state: int, reward: float
     me.path[status.path_length].reward = reward
     status.path_length += 1
     status.steps += 1
+    status.credit += settings.planning_budget
     status.reuse_chance *= settings.step_decay
     if settings.resample_every > 0 and status.path_length % settings.resample_every == 0:
         status.draw_due = True
@@ -66,15 +78,15 @@ def _weigh_episode(me: Learner, previous: Sparse) -> None:
     settings, length = me.settings[0], me.status[0].path_length
     for position in range(length):
         edge = me.edges[me.path[position].edge]
-        prior_count = prior_total = 0.0
+        seen_before = prior_total = 0.0
         for cell in range(previous.indptr[edge.row], previous.indptr[edge.row + 1]):
             prior_total += previous.data[cell]
             if previous.indices[cell] == edge.target:
-                prior_count = previous.data[cell]
+                seen_before = previous.data[cell]
         log_ratio = log_likelihood_ratio(
             edge.count,
             me.rows[edge.row].total,
-            prior_count,
+            seen_before,
             prior_total,
             settings.pseudocount,
             settings.fading_pseudocount,
@@ -84,12 +96,34 @@ def _weigh_episode(me: Learner, previous: Sparse) -> None:
     # Every visit must read the weight from before smoothing, so results wait in the path.
     for position in range(length):
         entry = me.states[me.edges[me.path[position].edge].source]
-        me.path[position].log_odds = entry.log_odds if entry.advised else math.nan
+        me.path[position].log_odds = entry.log_odds if entry.has_policy else math.nan
     smooth_along(me.path[:length].log_odds, settings.smoothing)
     for position in range(length):
         entry = me.states[me.edges[me.path[position].edge].source]
-        if entry.advised:
+        if entry.has_policy:
             entry.log_odds = me.path[position].log_odds
+
+
+@kernel
+def _weigh_expert(me: Learner, state: int) -> None:
+    """Test a policy that has no counts behind it against the best other action, by the learner's own values.
+
+    The log odds move from where they began, towards the better of the two, by the tries of the less tried.
+    """
+    plan_for(me, state)
+    n_actions, entry = me.settings[0].n_actions, me.states[state]
+    value = tries = rival_tries = 0.0
+    rival = -math.inf
+    for action in range(n_actions):
+        chance, row = me.policy[state, action], state * n_actions + action
+        if chance > 0.0:
+            value += chance * me.q[row]
+            tries += chance * me.rows[row].total
+        if chance < 1.0 and me.q[row] > rival:
+            rival, rival_tries = me.q[row], me.rows[row].total
+    evidence = min(tries, rival_tries)
+    worse = value < rival - TIE * me.status[0].scale
+    entry.log_odds = entry.initial_log_odds + (-evidence if worse else evidence)
 
 
 @kernel
@@ -112,14 +146,19 @@ def _score_reuse(me: Learner) -> None:
 @kernel
 def end_episode(me: Learner, previous: Sparse) -> None:
     settings, status = me.settings[0], me.status[0]
-    if settings.advice == TESTED:
-        _weigh_episode(me, previous)
-    elif settings.advice == REUSED:
+    if settings.following == TESTED and not settings.own_test:
+        if settings.model != AVERAGED:
+            _weigh_episode(me, previous)
+        for step in me.path[: status.path_length]:
+            state = me.edges[step.edge].source
+            if me.states[state].has_policy and not me.states[state].has_counts:
+                _weigh_expert(me, state)
+    elif settings.following == REUSED:
         _score_reuse(me)
     status.episodes += 1
     status.path_length = 0
     status.epsilon *= settings.decay
-    status.draw_due = settings.model == SAMPLED or settings.advice == REUSED
+    status.draw_due = settings.model == SAMPLED or settings.following == REUSED
 
 
 @allocating_kernel
@@ -140,15 +179,25 @@ def draw_ahead(me: Learner, rng: np.random.Generator) -> None:
 
 
 @kernel
-def fill_weights(me: Learner, shares: np.ndarray, weights: np.ndarray) -> None:
-    """The probability that the previous study holds in each state: 0 where it has nothing to say."""
-    averaged = me.settings[0].model == AVERAGED
-    if averaged:
-        share_posterior(me.evidence[0], shares)
-    for state in range(len(me.states)):
-        if not me.states[state].advised:
-            weights[state] = 0.0
-        elif averaged:
-            weights[state] = hypothesis_weights(me.evidence[0, state], shares)[0]
-        else:
-            weights[state] = weight_of(me.states[state].log_odds)
+def fill_weights(me: Learner, splits: np.ndarray, weights: np.ndarray) -> None:
+    """(J, S): the probability that each previous study holds in each state; 0 where it has nothing to say."""
+    settings, n_states = me.settings[0], len(me.states)
+    for study in range(len(weights)):
+        if settings.model == AVERAGED:
+            split_posterior(me.study_states[study].likelihoods[:, TRANSITIONS], splits)
+        if_untested = math.nan
+        for state in range(n_states):
+            entry, weight = me.states[state], 0.0
+            if entry.has_policy:
+                weight = weight_of(entry.log_odds)
+            elif settings.model == AVERAGED and me.study_states[study, state].has_counts:
+                held = me.study_states[study, state]
+                untested = is_untested(held.likelihoods[TRANSITIONS])
+                if settings.own_test:
+                    weight = held.weights[TRANSITIONS, SAME]
+                elif untested and not math.isnan(if_untested):
+                    weight = if_untested
+                else:
+                    weight = hypothesis_weights(held.likelihoods[TRANSITIONS], splits, n_states)[SAME]
+                    if_untested = weight if untested else if_untested
+            weights[study, state] = weight

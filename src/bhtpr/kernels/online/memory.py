@@ -8,17 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.evidence import HYPOTHESES, SPLITS
+from bhtpr.kernels.jit import inlined, kernel
 
 NONE = -1
-# Each row's spare edges, which hold no data and can be pointed anywhere. They keep the base measures of
-# Mixture and of posterior sampling sparse. They come first in the pool, so last in their row's chain.
+# Each row's spare edges, which hold no data and can be pointed anywhere. They keep the base measure of
+# posterior sampling sparse. They come first in the pool, so last in their row's chain.
 ATOMS = 4
 
 # How counts become a model to plan in.
 POOLED, AVERAGED, SAMPLED, OPTIMISTIC = 0, 1, 2, 3
 # How the chance of following a given policy is set.
 CONSTANT, TESTED, REUSED = 0, 1, 2
+# Mixture tests these apart.
+TRANSITIONS, OUTCOMES = 0, 1
 
 
 def _record(floats: str = "", integers: str = "", indexes: str = "", flags: str = "") -> np.dtype:
@@ -28,20 +31,19 @@ def _record(floats: str = "", integers: str = "", indexes: str = "", flags: str 
 
 SETTINGS = _record(
     floats="""discount epsilon decay smoothing pseudocount strength concentration similar_worth
-    optimism patience step_decay greediness known_after max_reward""",
-    integers="model advice n_actions replan_every resample_every",
+    optimism exploration surprise_decay step_decay greediness known_after max_reward planning_budget""",
+    integers="model following n_actions replan_every resample_every",
     flags="""learns_rewards exact uniform_untried equal_exploration fading_pseudocount
-    different_outcome_scales""",
+    different_outcome_scales own_test""",
 )
 STATUS = _record(
     floats=" ".join(
         (
             "epsilon reuse_chance lowest_return highest_return reuse_mean own_mean",  # acting
-            "scale largest_reward trust centre hope spread noise ending_noise",  # rewards
-            "prior_slope prior_offset",  # the previous study's outcome on the new one's scale
-            "backlog rounding ceiling step_cost lowest_value highest_value",  # the planner's bounds
+            "scale largest_reward centre untried_reward spread noise ending_noise",  # rewards
+            "backlog rounding ceiling step_cost lowest_value highest_value credit",  # the planner's bounds
             "mean_arrival mean_lag mean_share",  # the worth of a uniformly drawn next state
-            "lucky_arrival curiosity habit_faith boldness novelty tilt retried_rows varying_rows",  # Mixture
+            "best_worth surprise_odds tilt",  # Mixture
         )
     ),
     integers="""steps episodes reuse_episodes path_length n_edges n_links n_atoms active_size
@@ -49,20 +51,30 @@ STATUS = _record(
     flags="draw_due reset_due reusing uses_mean",
 )
 STATE = _record(
-    floats="value arrival last_move log_odds same similar outcome_same outcome_similar",
+    floats="value arrival last_change log_odds initial_log_odds",
     indexes="first_link n_links next_queued next_pending next_active",
-    flags="terminal advised queued pending active",
+    flags="terminal has_policy has_counts queued pending active",
 )
 ROW = _record(
-    floats="""total prior_total credited uniform_weight habit reward outcomes squares
-    prior_reward prior_outcomes prior_squares""",
-    indexes="first_edge first_atom next_stale",
-    flags="available can_end varies stale",
+    floats="total uniform_weight stay planned_reward reward outcomes squares",
+    indexes="first_edge next_stale",
+    flags="available can_end has_ended stale",
 )
-EDGE = _record(floats="weight count prior_count credited habit", indexes="row source target next_in_row slot")
+EDGE = _record(floats="weight count", indexes="cell row source target next_in_row slot")
 LINK = _record(floats="weight", indexes="row source")
 LINKS_PER_EDGE = 4  # blocks double and are never reused, which at worst takes this much room
 STEP = _record(floats="reward log_odds", indexes="edge")
+# A previous study: the map of its outcome onto the new one, and the posterior over splits of each test.
+STUDY = np.dtype([("slope", "f8"), ("offset", "f8"), ("trust", "f8"), ("splits", "f8", (2, len(SPLITS)))])
+STUDY_ROW = _record(floats="total reward outcomes squares")
+# For each test: the log evidence, the likelihoods over the largest, and the weights that the plan uses.
+STUDY_STATE = np.dtype(
+    [
+        *((name, "f8", (2, HYPOTHESES)) for name in ("evidence", "likelihoods", "weights")),
+        ("has_counts", "?"),
+    ],
+    align=True,
+)
 
 
 class Learner(NamedTuple):
@@ -74,10 +86,11 @@ class Learner(NamedTuple):
     links: np.ndarray
     q: np.ndarray  # (S*A,): the value of repeating an action until the state changes
     path: np.ndarray  # this episode's steps
-    advice: np.ndarray  # (S, A): the policy that is followed with probability w(s)
-    evidence: np.ndarray  # (2, S, 3): Mixture's log evidence from transitions, and from outcomes
-    tally: np.ndarray  # (2S,): scratch for Mixture's habits
-    shares: np.ndarray  # (2, len(SHARES)): its posteriors over the hypotheses' shares
+    policy: np.ndarray  # (S, A): the policy that is followed with probability w(s)
+    studies: np.ndarray  # (J,): the previous studies that the model borrows from
+    study_rows: np.ndarray  # (J, S*A)
+    study_states: np.ndarray  # (J, S), for Mixture
+    study_counts: np.ndarray  # (J, cells): an edge's `cell` is its column, or NONE if no study saw it
 
 
 class Sparse(NamedTuple):
@@ -88,7 +101,14 @@ class Sparse(NamedTuple):
     data: np.ndarray
 
 
-@kernel
+@inlined
+def prior_count(me: Learner, study: int, index: int) -> float:
+    """How often a previous study saw the transition of an edge."""
+    cell = me.edges[index].cell
+    return 0.0 if cell == NONE else me.study_counts[study, cell]
+
+
+@inlined
 def activate(me: Learner, state: int) -> None:
     """List a state among those whose value depends on other states."""
     status, entry = me.status[0], me.states[state]
@@ -106,7 +126,7 @@ def unlink_all(me: Learner) -> None:
         entry.n_links = 0
 
 
-@kernel
+@inlined
 def link_inbound(me: Learner, index: int) -> None:
     """Give an edge a link. A state's links to itself are solved in closed form, and ends never move."""
     status, edge = me.status[0], me.edges[index]
@@ -126,13 +146,13 @@ def link_inbound(me: Learner, index: int) -> None:
     target.n_links += 1
 
 
-@kernel
+@inlined
 def add_edge(me: Learner, state: int, row: int, target: int) -> int:
     index = me.status[0].n_edges
     me.status[0].n_edges += 1
     edge = me.edges[index]
     edge.row, edge.source, edge.target = row, state, target
-    edge.weight = edge.credited = edge.habit = edge.count = edge.prior_count = 0.0
+    edge.weight, edge.count, edge.cell = 0.0, 0.0, NONE
     edge.next_in_row = me.rows[row].first_edge
     me.rows[row].first_edge = index
     me.rows[row].can_end |= me.states[target].terminal
@@ -141,7 +161,7 @@ def add_edge(me: Learner, state: int, row: int, target: int) -> int:
     return index
 
 
-@kernel
+@inlined
 def find_or_add_edge(me: Learner, state: int, row: int, target: int) -> int:
     index = me.rows[row].first_edge
     while index >= me.status[0].n_atoms:

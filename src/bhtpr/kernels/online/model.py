@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from bhtpr.kernels.jit import kernel
-from bhtpr.kernels.online.habits import learn_habits
 from bhtpr.kernels.online.memory import (
     ATOMS,
     AVERAGED,
@@ -17,14 +16,15 @@ from bhtpr.kernels.online.memory import (
     Sparse,
     add_edge,
 )
-from bhtpr.kernels.online.mixture import averaged_row, reweigh_all, reweigh_state, set_hopes
+from bhtpr.kernels.online.mixture import averaged_row, best_state, set_optimism
 from bhtpr.kernels.online.outcomes import summarise_outcomes
-from bhtpr.kernels.online.planning import settle
+from bhtpr.kernels.online.planning import COARSE_TOLERANCE, settle
 from bhtpr.kernels.online.rows import commit_row, optimistic_row, pooled_row
+from bhtpr.kernels.online.weights import reweigh_all, reweigh_state
 
 
 @kernel
-def _rebuild(me: Learner, first_row: int, end_row: int) -> None:
+def rebuild(me: Learner, first_row: int, end_row: int) -> None:
     settings = me.settings[0]
     for row in range(first_row, end_row):
         if me.rows[row].available:
@@ -87,6 +87,7 @@ def _reset_values(me: Learner) -> None:
 def _revise(me: Learner) -> None:
     """Re-estimate what all rows share, and rebuild them. A new size of reward also resets the values."""
     settings, status = me.settings[0], me.status[0]
+    credit = status.credit
     if settings.learns_rewards:
         summarise_outcomes(me)
         status.highest_value = max(settings.max_reward, 2.0 * status.scale) / (1.0 - settings.discount)
@@ -95,20 +96,19 @@ def _revise(me: Learner) -> None:
         status.draw_due |= settings.model == SAMPLED
     if settings.model == AVERAGED:
         reweigh_all(me)
-        learn_habits(me)
-        if status.reset_due or settings.learns_rewards:
-            # Hopes are measured against a plan made without them. Known rewards cap them; otherwise each
-            # revision would build on the last one's.
-            set_hopes(me)
-            status.boldness = status.curiosity = 0.0
-            _rebuild(me, 0, len(me.rows))
-            settle(me, 1e-3 * status.scale)
-        set_hopes(me)
+        if status.reset_due or not me.states[best_state(me)].terminal:
+            # Measured against values that include it, optimism would feed on itself.
+            status.tilt = status.surprise_odds = 0.0
+            rebuild(me, 0, len(me.rows))
+            settle(me, COARSE_TOLERANCE * status.scale)
+        set_optimism(me)
     if settings.model != SAMPLED:
-        _rebuild(me, 0, len(me.rows))
+        rebuild(me, 0, len(me.rows))
+    status.credit = max(credit, 0.0)
     status.reset_due = False
     # Ever more rarely, and never more often than its cost warrants.
-    status.next_revision_step = status.steps + 2 + max(status.steps, status.n_edges // 100)
+    size = status.n_edges + len(me.rows) * (settings.model == AVERAGED)
+    status.next_revision_step = status.steps + 2 + max(status.steps, size // 100)
     status.next_revision_episode = status.episodes + 50 + status.episodes // 10
 
 
@@ -125,9 +125,9 @@ def update_model(me: Learner) -> None:
         me.rows[row].stale = False
         state = row // settings.n_actions
         if settings.model == AVERAGED and reweigh_state(me, state, False):
-            _rebuild(me, state * settings.n_actions, (state + 1) * settings.n_actions)
+            rebuild(me, state * settings.n_actions, (state + 1) * settings.n_actions)
         elif settings.model != SAMPLED:
-            _rebuild(me, row, row + 1)
+            rebuild(me, row, row + 1)
 
 
 @kernel
@@ -139,13 +139,14 @@ def load_model(
     available: np.ndarray,
     previous: Sparse,
 ) -> None:
-    """Fill a zeroed learner from the task, and from the previous study if its model borrows from it."""
+    """Fill a zeroed learner from the task, and from the sum of the previous studies' counts."""
     settings, status = me.settings[0], me.status[0]
     status.queue_head = status.pending_head = status.active_head = status.stale_head = NONE
-    status.epsilon, status.prior_slope = settings.epsilon, 1.0
+    status.epsilon = settings.epsilon
+    status.credit = math.inf if math.isinf(settings.planning_budget) else 0.0
     status.mean_share = settings.discount / len(me.states)
     status.reset_due = True
-    status.draw_due = settings.advice == REUSED
+    status.draw_due = settings.following == REUSED
     for state in range(len(me.states)):
         entry = me.states[state]
         entry.terminal, entry.arrival = terminal[state], arrival_rewards[state]
@@ -155,16 +156,20 @@ def load_model(
             me.rows[row].available = available[state, action] and not entry.terminal
             me.rows[row].reward = rewards[state, action]
             me.q[row] = -math.inf
-    for row in range(len(me.rows) if settings.model in (SAMPLED, AVERAGED) else 0):
+    for row in range(len(me.rows) if settings.model == SAMPLED else 0):
         for _ in range(ATOMS * me.rows[row].available):
-            me.rows[row].first_atom = add_edge(me, row // settings.n_actions, row, row // settings.n_actions)
+            add_edge(me, row // settings.n_actions, row, row // settings.n_actions)
     status.n_atoms = status.n_edges
-    for row in range(len(me.rows) if settings.strength > 0.0 else 0):
+    for row in range(len(me.rows)):
+        state = row // settings.n_actions
         for cell in range(previous.indptr[row], previous.indptr[row + 1]):
             if me.rows[row].available and previous.data[cell] > 0.0:
-                index = add_edge(me, row // settings.n_actions, row, previous.indices[cell])
-                me.edges[index].prior_count = me.edges[index].credited = previous.data[cell]
-                me.rows[row].prior_total += previous.data[cell]
-                me.states[row // settings.n_actions].advised = True
+                me.states[state].has_counts = True
+                if len(me.studies) > 0:
+                    me.edges[add_edge(me, state, row, previous.indices[cell])].cell = cell
+                for study in range(len(me.studies)):
+                    me.study_rows[study, row].total += me.study_counts[study, cell]
+                    if settings.model == AVERAGED and me.study_counts[study, cell] > 0.0:
+                        me.study_states[study, state].has_counts = True
     if not settings.learns_rewards:
         _bound_values(me)

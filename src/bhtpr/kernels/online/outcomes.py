@@ -4,15 +4,14 @@ import math
 
 from bhtpr.kernels.evidence import (
     HYPOTHESES,
-    WRONG_EVERYWHERE,
     borrowed_fraction,
+    fill_likelihoods,
     outcome_belief,
     outcome_log_evidence,
 )
-from bhtpr.kernels.jit import kernel
-from bhtpr.kernels.online.memory import AVERAGED, Learner
-
-POOLED_NOISE_WORTH = 2.0  # observations
+from bhtpr.kernels.jit import inlined, kernel
+from bhtpr.kernels.online.memory import AVERAGED, OUTCOMES, Learner
+from bhtpr.kernels.online.planning import COARSE_TOLERANCE
 
 
 @kernel
@@ -34,35 +33,36 @@ def record_outcome(me: Learner, row: int, reward: float, replaces: float) -> Non
         status.reset_due = True
 
 
-@kernel
-def prior_reward(me: Learner, row: int) -> float:
-    """The previous study's mean outcome of a row, on the new study's scale."""
-    return me.status[0].prior_offset + me.status[0].prior_slope * me.rows[row].prior_reward
+@inlined
+def prior_reward(me: Learner, study: int, row: int) -> float:
+    """A previous study's mean outcome of a row, on the new study's scale."""
+    return me.studies[study].offset + me.studies[study].slope * me.study_rows[study, row].reward
 
 
 @kernel
-def _match_scales(me: Learner) -> None:
+def _match_scales(me: Learner, study: int) -> None:
     """Map the old outcome onto the new by matching their mean and spread over the pairs that both saw."""
-    status = me.status[0]
+    status, scales = me.status[0], me.studies[study]
     total = old = new = old_squares = new_squares = old_largest = 0.0
-    for entry in me.rows:
-        if entry.prior_outcomes > 0.0:
-            old_largest = max(old_largest, abs(entry.prior_reward))
-            weight = entry.outcomes * entry.prior_outcomes / (entry.outcomes + entry.prior_outcomes)
+    for row in range(len(me.rows)):
+        entry, before = me.rows[row], me.study_rows[study, row]
+        if before.outcomes > 0.0:
+            old_largest = max(old_largest, abs(before.reward))
+            weight = entry.outcomes * before.outcomes / (entry.outcomes + before.outcomes)
             total += weight
-            old += weight * entry.prior_reward
+            old += weight * before.reward
             new += weight * entry.reward
-            old_squares += weight * entry.prior_reward**2
+            old_squares += weight * before.reward**2
             new_squares += weight * entry.reward**2
     if old_squares > 0.0 and new_squares > 0.0:
         # While both outcomes look constant, the sliver of the means that is kept gives the ratio of sizes.
         old_spread = old_squares - (1.0 - 1e-9) * old * old / total
         new_spread = new_squares - (1.0 - 1e-9) * new * new / total
         alike = (old_spread > 1e-6 * old_squares) == (new_spread > 1e-6 * new_squares)
-        status.prior_slope = math.sqrt(new_spread / old_spread if alike else new_squares / old_squares)
+        scales.slope = math.sqrt(new_spread / old_spread if alike else new_squares / old_squares)
     elif old_largest > 0.0:
-        status.prior_slope = (status.largest_reward if status.largest_reward > 0.0 else 1.0) / old_largest
-    status.prior_offset = (new - status.prior_slope * old) / total if total > 0.0 else 0.0
+        scales.slope = (status.largest_reward if status.largest_reward > 0.0 else 1.0) / old_largest
+    scales.offset = (new - scales.slope * old) / total if total > 0.0 else 0.0
 
 
 @kernel
@@ -73,15 +73,12 @@ def _moments(me: Learner, ending_weight: float) -> tuple[float, float, float, fl
     highest = -math.inf
     for row in range(len(me.rows)):
         entry = me.rows[row]
-        for source, mean, count, squares in (
-            (1.0, entry.reward, entry.outcomes, entry.squares),
-            (
-                status.trust,
-                prior_reward(me, row),
-                entry.prior_outcomes,
-                status.prior_slope**2 * entry.prior_squares,
-            ),
-        ):
+        for study in range(-1, len(me.studies)):
+            source, mean, count, squares = 1.0, entry.reward, entry.outcomes, entry.squares
+            if study >= 0:
+                scales, before = me.studies[study], me.study_rows[study, row]
+                source, mean, count = scales.trust, prior_reward(me, study, row), before.outcomes
+                squares = scales.slope**2 * before.squares
             weight = source * (ending_weight if entry.can_end else 1.0)
             if count > 0.0 and weight > 0.0:
                 rows += weight
@@ -101,57 +98,72 @@ def _moments(me: Learner, ending_weight: float) -> tuple[float, float, float, fl
 def summarise_outcomes(me: Learner) -> None:
     """Estimate the size of rewards, how their means vary between rows, and their noise within rows."""
     settings, status = me.settings[0], me.status[0]
-    if settings.different_outcome_scales:
-        _match_scales(me)
-    status.trust = min(settings.strength, 1.0)
-    if settings.model == AVERAGED:
-        status.trust *= 1.0 - me.shares[1, WRONG_EVERYWHERE]
+    for study in range(len(me.studies) if settings.different_outcome_scales else 0):
+        _match_scales(me, study)
     status.scale = status.largest_reward
     _moments(me, 1.0)
     if status.scale == 0.0:
         status.scale = 1.0
     _, _, status.spread, status.ending_noise = _moments(me, 1.0)
     # A prize or a penalty for ending an episode says little about what other steps pay.
-    status.centre, status.hope, _, status.noise = _moments(me, 1e-9)
+    status.centre, status.untried_reward, _, status.noise = _moments(me, 1e-9)
+    if settings.model == AVERAGED:
+        # Mixture is optimistic by this spread at every step, so an ending must not set even its size.
+        scale, status.scale = status.scale, COARSE_TOLERANCE * status.scale
+        _moments(me, 1e-9)
+        _, _, status.spread, status.noise = _moments(me, 1e-9)
+        status.scale = scale
 
 
-@kernel
+@inlined
 def row_noise(me: Learner, row: int) -> float:
-    """The variance of one outcome of a row: as both studies saw it, shrunk towards that of all rows."""
-    entry, status = me.rows[row], me.status[0]
-    pooled = status.ending_noise if entry.can_end else status.noise
-    squares = entry.squares + status.trust * status.prior_slope**2 * entry.prior_squares
-    freedom = max(entry.outcomes - 1.0, 0.0) + status.trust * max(entry.prior_outcomes - 1.0, 0.0)
-    return (squares + POOLED_NOISE_WORTH * pooled) / (freedom + POOLED_NOISE_WORTH)
+    """The variance of one outcome of a row: as all studies saw it, shrunk towards that of all rows."""
+    entry, status, pooled_worth = me.rows[row], me.status[0], me.settings[0].similar_worth
+    squares = entry.squares + pooled_worth * (status.ending_noise if entry.can_end else status.noise)
+    freedom = max(entry.outcomes - 1.0, 0.0) + pooled_worth
+    for study in range(len(me.studies)):
+        scales, before = me.studies[study], me.study_rows[study, row]
+        squares += scales.trust * scales.slope**2 * before.squares
+        freedom += scales.trust * max(before.outcomes - 1.0, 0.0)
+    return squares / freedom
+
+
+@inlined
+def _borrowed_belief(me: Learner, study: int, row: int, fraction: float, noise: float) -> tuple[float, float]:
+    """The belief about a row's mean reward given only that fraction of a previous study."""
+    status = me.status[0]
+    # Mixture's "unrelated" does not take the study's word that a row can end.
+    unrelated = fraction == 0.0 and me.settings[0].model == AVERAGED
+    ends = me.rows[row].has_ended if unrelated else me.rows[row].can_end
+    spread = status.scale**2 if ends else status.spread
+    if fraction == 0.0:
+        return status.centre, spread
+    borrowed = fraction * me.study_rows[study, row].outcomes
+    return outcome_belief(status.centre, spread, prior_reward(me, study, row), borrowed, noise)
 
 
 @kernel
-def borrowed_belief(me: Learner, row: int, fraction: float) -> tuple[float, float]:
-    """The belief about a row's mean reward given only that fraction of the previous study."""
-    entry, status = me.rows[row], me.status[0]
-    borrowed = fraction * entry.prior_outcomes
-    spread = status.scale**2 if entry.can_end else status.spread
-    return outcome_belief(status.centre, spread, prior_reward(me, row), borrowed, row_noise(me, row))
-
-
-@kernel
-def reward_belief(me: Learner, row: int, fraction: float) -> tuple[float, float]:
+def reward_belief(me: Learner, study: int, row: int, fraction: float) -> tuple[float, float]:
     """The same after the new data too."""
-    mean, variance = borrowed_belief(me, row, fraction)
-    return outcome_belief(mean, variance, me.rows[row].reward, me.rows[row].outcomes, row_noise(me, row))
+    noise = row_noise(me, row)
+    mean, variance = _borrowed_belief(me, study, row, fraction, noise)
+    return outcome_belief(mean, variance, me.rows[row].reward, me.rows[row].outcomes, noise)
 
 
 @kernel
-def score_outcomes(me: Learner, state: int) -> None:
+def score_outcomes(me: Learner, study: int, state: int) -> None:
     """Recompute a state's log evidence for each hypothesis from its outcomes alone."""
-    settings = me.settings[0]
+    settings, evidence = me.settings[0], me.study_states[study, state].evidence
     for hypothesis in range(HYPOTHESES):
-        evidence = 0.0
-        for row in range(state * settings.n_actions, (state + 1) * settings.n_actions):
-            entry = me.rows[row]
-            if entry.outcomes > 0.0 and entry.prior_outcomes > 0.0:
-                fraction = borrowed_fraction(hypothesis, entry.prior_outcomes, settings.similar_worth)
-                mean, variance = borrowed_belief(me, row, fraction)
-                noise = row_noise(me, row)
-                evidence += outcome_log_evidence(mean, variance, entry.reward, entry.outcomes, noise)
-        me.evidence[1, state, hypothesis] = evidence
+        evidence[OUTCOMES, hypothesis] = 0.0
+    for row in range(state * settings.n_actions, (state + 1) * settings.n_actions):
+        entry, seen_before = me.rows[row], me.study_rows[study, row].outcomes
+        if entry.outcomes > 0.0 and seen_before > 0.0:
+            noise = row_noise(me, row)
+            for hypothesis in range(HYPOTHESES):
+                fraction = borrowed_fraction(hypothesis, seen_before, settings.similar_worth)
+                mean, variance = _borrowed_belief(me, study, row, fraction, noise)
+                evidence[OUTCOMES, hypothesis] += outcome_log_evidence(
+                    mean, variance, entry.reward, entry.outcomes, noise
+                )
+    fill_likelihoods(evidence[OUTCOMES], me.study_states[study, state].likelihoods[OUTCOMES])

@@ -5,7 +5,8 @@ pushes the change into the rows that lead there. Residuals too small to matter y
 `backlog` bounds them. With residuals of at most ρ, no q is further from its optimum than ρ times the
 expected number of discounted steps left, so planning stops once the best action leads by more than that.
 
-Methods that are not `exact` plan roughly: they leave out the factor for the steps left.
+Methods that are not `exact` plan roughly: they leave out the factor for the steps left. Each step
+earns `planning_budget` updates of q. While the planner owes some, it backs up only the state that it is in.
 """
 
 import math
@@ -17,6 +18,7 @@ from bhtpr.kernels.online.memory import NONE, Learner
 
 TIE = 1e-9  # of the largest reward: actions closer than this are equally good
 ROUGH_TOLERANCE = 1e-6  # of the largest reward: enough where the model is itself a guess or a draw
+COARSE_TOLERANCE = 1e-3  # of the largest reward: enough for a plan that only measures optimism
 ROUGH_SHARE = 0.5  # of the best action's lead: the residual that rough planning leaves
 MAX_LEAPS = 40
 EXHAUSTED = 50.0  # sweeps that should have shrunk a residual by e^50 leave nothing but rounding
@@ -50,6 +52,7 @@ def _move(me: Learner, state: int, value: float, notify: bool) -> None:
     change = value - entry.value
     entry.value = value
     status.mean_lag += status.mean_share * change
+    status.credit -= entry.n_links
     # Unsigned indexes spare a test for negative ones in the learner's innermost loop.
     q, links, first, margin = me.q, me.links, np.uint32(entry.first_link), 2.0 * status.backlog
     for slot in range(np.uint64(first), np.uint64(first) + np.uint64(entry.n_links)):
@@ -71,6 +74,7 @@ def _move_mean(me: Learner) -> None:
     change, status.mean_lag = status.mean_lag, 0.0
     status.mean_arrival += change
     if status.uses_mean:
+        status.credit -= len(me.rows)
         for row in range(len(me.rows)):
             me.q[row] += me.rows[row].uniform_weight * change
 
@@ -91,13 +95,14 @@ def _sweep(me: Learner, threshold: float, sweeps: int, leaps: int) -> tuple[int,
             change = best_q(me, state) - entry.value
             largest = max(largest, abs(change))
             norm += change * change
-            overlap += change * entry.last_move
-            entry.last_move = change
+            overlap += change * entry.last_change
+            entry.last_change = change
             if abs(change) > 0.01 * threshold:
                 _move(me, state, entry.value + change, False)
             state = entry.next_active
         _move_mean(me)
         sweeps += 1
+        status.credit -= status.active_size
         if sweeps * (1.0 - discount) > EXHAUSTED:
             status.rounding = 2.0 * max(largest, threshold, status.rounding)
         if largest <= max(threshold, status.rounding):
@@ -110,7 +115,7 @@ def _sweep(me: Learner, threshold: float, sweeps: int, leaps: int) -> tuple[int,
             state = status.active_head
             while state != NONE:
                 entry = me.states[state]
-                _move(me, state, entry.value + entry.last_move * ratio / (1.0 - ratio), False)
+                _move(me, state, entry.value + entry.last_change * ratio / (1.0 - ratio), False)
                 state = entry.next_active
             _move_mean(me)
     state = status.active_head
@@ -130,23 +135,24 @@ def settle(me: Learner, threshold: float) -> None:
             enqueue(me, status.pending_head)
             status.pending_head = me.states[status.pending_head].next_pending
         status.backlog = 0.0
-    moves = sweeps = leaps = 0
+    backups = sweeps = leaps = 0
     while True:
         state = status.queue_head
         if state == NONE and status.uses_mean * abs(status.mean_lag) <= threshold:
             return
-        if state == NONE or moves * me.settings[0].n_actions > 2 * status.active_size:
+        if state == NONE or backups * me.settings[0].n_actions > 2 * status.active_size:
             sweeps, leaps = _sweep(me, threshold, sweeps, leaps)
-            moves, threshold = 0, max(threshold, status.rounding)
+            backups, threshold = 0, max(threshold, status.rounding)
             continue
         entry = me.states[state]
         status.queue_head = entry.next_queued
         entry.queued = False
+        status.credit -= me.settings[0].n_actions
         best = best_q(me, state)
         residual = best - entry.value
         if abs(residual) > threshold:
             _move(me, state, best, True)
-            moves += entry.active
+            backups += entry.active
         elif residual != 0.0:
             status.backlog = max(status.backlog, abs(residual))
             if not entry.pending:
@@ -155,7 +161,7 @@ def settle(me: Learner, threshold: float) -> None:
                 status.pending_head = state
 
 
-@kernel
+@inlined
 def finest_threshold(me: Learner) -> float:
     settings, scale = me.settings[0], me.status[0].scale
     rounding = max(me.status[0].rounding, 1e-14 * scale / (1.0 - settings.discount))
@@ -168,7 +174,7 @@ def _slight(me: Learner, value: float) -> float:
     return 0.1 * (1.0 - me.settings[0].discount) * abs(value - me.status[0].lowest_value)
 
 
-@kernel
+@inlined
 def _harmless_residual(me: Learner, state: int) -> float:
     """The largest residual that cannot change which action is best in `state`."""
     settings, status = me.settings[0], me.status[0]
@@ -195,7 +201,8 @@ def plan_for(me: Learner, state: int) -> None:
     if not me.states[state].active:
         return
     status = me.status[0]
-    while True:
+    in_debt = status.credit < 0.0
+    while not in_debt:
         harmless = max(_harmless_residual(me, state), finest_threshold(me))
         if (
             status.queue_head == NONE
@@ -206,7 +213,7 @@ def plan_for(me: Learner, state: int) -> None:
         settle(me, max(0.8 * harmless, status.backlog / 64.0))
     # Rough planning could leave an error in every state of a loop and circle it for ever. Backing up the
     # states that are acted in, as real-time dynamic programming does, wears any such loop down.
-    if not me.settings[0].exact:
+    if in_debt or not me.settings[0].exact:
         best = best_q(me, state)
         if abs(best - me.states[state].value) > _slight(me, best):
             _move(me, state, best, True)

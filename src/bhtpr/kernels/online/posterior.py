@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bhtpr.kernels.jit import kernel
-from bhtpr.kernels.online.memory import NONE, Learner, link_inbound, unlink_all
+from bhtpr.kernels.online.memory import NONE, Learner, link_inbound, prior_count, unlink_all
 from bhtpr.kernels.online.outcomes import reward_belief
 from bhtpr.kernels.online.rows import commit_row
 
@@ -20,7 +20,7 @@ def _draw_row(me: Learner, row: int, rng: np.random.Generator) -> None:
     index = me.rows[row].first_edge
     while index >= n_atoms:
         edge = me.edges[index]
-        edge.weight = rng.standard_gamma(edge.count + settings.strength * edge.prior_count)
+        edge.weight = rng.standard_gamma(edge.count + prior_count(me, 0, index))
         mass += edge.weight
         index = edge.next_in_row
     stick = rng.standard_gamma(settings.concentration) if mass > 0.0 else 1.0
@@ -53,6 +53,6 @@ def draw_model(me: Learner, rng: np.random.Generator) -> None:
             _draw_row(me, row, rng)
             reward = me.rows[row].reward
             if settings.learns_rewards:
-                mean, variance = reward_belief(me, row, settings.strength)
+                mean, variance = reward_belief(me, 0, row, settings.strength)
                 reward = mean + math.sqrt(variance) * rng.standard_normal()
             commit_row(me, row // settings.n_actions, row, reward, 0.0, 0.0)

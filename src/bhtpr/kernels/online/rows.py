@@ -1,17 +1,18 @@
 """Turning a row's model into the planner's terms, and the models of the paper's methods and of R-max."""
 
 from bhtpr.kernels.jit import inlined, kernel
-from bhtpr.kernels.online.memory import NONE, Learner, activate
+from bhtpr.kernels.online.memory import NONE, Learner, activate, prior_count
 from bhtpr.kernels.online.outcomes import prior_reward
 from bhtpr.kernels.online.planning import enqueue
 
 
 @inlined
-def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float, per_habit: float) -> None:
+def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float) -> None:
     index = me.rows[row].first_edge
     while index != NONE:
         edge = me.edges[index]
-        edge.weight = per_count * edge.count + per_prior_count * edge.credited + per_habit * edge.habit
+        borrowed = prior_count(me, 0, index) if per_prior_count > 0.0 else 0.0
+        edge.weight = per_count * edge.count + per_prior_count * borrowed
         index = edge.next_in_row
 
 
@@ -40,7 +41,7 @@ def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, un
         if edge.slot != NONE:
             me.links[me.states[edge.target].first_link + edge.slot].weight = edge.weight * discount * repeats
         index = edge.next_in_row
-    entry.uniform_weight = uniform * repeats
+    entry.uniform_weight, entry.stay, entry.planned_reward = uniform * repeats, stay, reward
     if uniform > 0.0:
         me.status[0].uses_mean = True
         activate(me, state)
@@ -52,17 +53,18 @@ def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, un
 def pooled_row(me: Learner, row: int) -> tuple[float, float, float]:
     """The posterior mean of Dirichlet(α/S + strength N_prior + N): with α = strength = 0, the MLE."""
     settings, entry = me.settings[0], me.rows[row]
+    borrows = len(me.studies) > 0
     reward = entry.reward
     if settings.learns_rewards:
-        borrowed = settings.strength * entry.prior_outcomes
-        observed = entry.outcomes + borrowed
-        reward = me.status[0].hope
-        if observed > 0.0:
-            reward = entry.reward + (prior_reward(me, row) - entry.reward) * borrowed / observed
-    mass = entry.total + settings.strength * entry.prior_total + settings.concentration
+        borrowed = settings.strength * me.study_rows[0, row].outcomes if borrows else 0.0
+        reward = entry.reward if entry.outcomes + borrowed > 0.0 else me.status[0].untried_reward
+        if borrowed > 0.0:
+            reward += (prior_reward(me, 0, row) - reward) * borrowed / (entry.outcomes + borrowed)
+    prior_total = me.study_rows[0, row].total if borrows else 0.0
+    mass = entry.total + settings.strength * prior_total + settings.concentration
     if mass == 0.0:
         return (reward, 0.0, 1.0) if settings.uniform_untried else (reward, 1.0, 0.0)
-    weigh_edges(me, row, 1.0 / mass, settings.strength / mass, 0.0)
+    weigh_edges(me, row, 1.0 / mass, settings.strength / mass)
     return reward, 0.0, settings.concentration / mass
 
 
@@ -71,5 +73,5 @@ def optimistic_row(me: Learner, row: int) -> tuple[float, float, float]:
     """R-max: a pair is worth the most that anything can be until it has been tried often enough."""
     if me.rows[row].total >= me.settings[0].known_after:
         return pooled_row(me, row)
-    weigh_edges(me, row, 0.0, 0.0, 0.0)
+    weigh_edges(me, row, 0.0, 0.0)
     return me.status[0].highest_value, 0.0, 0.0

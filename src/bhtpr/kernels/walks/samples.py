@@ -24,7 +24,7 @@ def sample_next_states(
 
 
 @allocating_kernel
-def tally_steps(
+def count_steps(
     steps: np.ndarray,
     rewards: np.ndarray,
     arrival_rewards: np.ndarray,

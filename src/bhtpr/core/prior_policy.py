@@ -1,4 +1,4 @@
-"""What a previous study recommends, π_prior: (S, A), with a row of zeros where it has no advice."""
+"""What a previous study recommends, π_prior: (S, A), with a row of zeros where it recommends nothing."""
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +18,7 @@ def shares_of(weights: np.ndarray, task: Task) -> np.ndarray:
     return weights / np.where(totals > 0, totals, 1.0)
 
 
-def planned_advice(
+def planned_policy(
     counts: sparse.csr_array, rewards: np.ndarray, arrival_rewards: np.ndarray, task: Task, discount: float
 ) -> np.ndarray:
     """The best tried actions under the observed frequencies. `rewards` is NaN where it is not known."""

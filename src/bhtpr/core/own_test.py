@@ -1,0 +1,52 @@
+"""A researcher's own hypothesis test or weighting rule, in place of the built-in one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from bhtpr.core import checks
+from bhtpr.errors import InputError
+from bhtpr.kernels.evidence import SAME, UNRELATED
+from bhtpr.kernels.online.memory import Learner
+from bhtpr.kernels.online.model import rebuild
+
+
+class Episode(NamedTuple):
+    """An episode's steps, as parallel arrays. A missing reward is NaN."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    next_states: np.ndarray
+    rewards: np.ndarray
+
+
+# (agent, episode) -> weights, in the shape of `agent.weights`.
+WeightingRule = Callable[[Any, Episode], Any]
+
+
+def current_episode(me: Learner) -> Episode:
+    path = me.path[: me.status["path_length"][0]]
+    edges = me.edges[path["edge"]]
+    states, actions = np.divmod(edges["row"], me.settings["n_actions"][0])
+    return Episode(states, actions, edges["target"].copy(), path["reward"].copy())
+
+
+def checked_weights(weights: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+    weights = checks.finite_array(weights, name, shape, signed=False)
+    if (weights > 1).any():
+        at = checks.first(weights > 1)
+        raise InputError(f"{name} is {weights[at]} at {[*map(int, at)]}. Give probabilities, from 0 to 1.")
+    return weights
+
+
+def set_weight(me: Learner, study: int, state: int, weight: float) -> None:
+    """BHTPR follows the study's policy with this probability. Mixture takes it as that of "same"."""
+    if me.states["has_policy"][state]:
+        me.states["log_odds"][state] = logit(weight)
+    elif me.study_states.size:
+        weights = me.study_states["weights"][study, state]
+        weights[:, SAME], weights[:, UNRELATED] = weight, 1 - weight
+        n_actions = int(me.settings["n_actions"][0])
+        rebuild(me, state * n_actions, (state + 1) * n_actions)
