@@ -1,85 +1,57 @@
-"""Regret on the held-out scenarios, on fresh seeds, as the Markdown tables of docs/benchmark.md."""
+"""Regret on the held-out families, on fresh seeds: the tables and the plot of docs/benchmark.md."""
 
 import json
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.regret.scenarios import HELD_OUT, Scenario, elsewhere, sampled
-from benchmarks.regret.tune import SETTINGS, regrets, score
-from bhtpr import Prior
-from bhtpr.experiments.intervals import mean_interval
-from bhtpr.worlds import chainworld, gridworld, make, random_mdp, riverswim
+import bhtpr
+from benchmarks.regret.families import HELD_OUT
+from benchmarks.regret.scenarios import LENGTHS, STUDIES, cases
+from benchmarks.regret.tune import SETTINGS, regrets
+from bhtpr.core.methods import method_from
+from bhtpr.report.style import legend_below, line_style, new_figure, save_figure
 
-SEED, RUNS, RESAMPLES = 2, 64, 2000
-MIXTURES = 3  # the first rows, which are not baselines
-UNTUNED = {
-    "Mixture": {"kind": "mixture"},
-    "Mixture, no prior": {"kind": "mixture", "use_prior": False},
-    "BHTPR, defaults": {"kind": "bhtpr"},
-    "Fixed, uniform": {"kind": "fixed"},
-}
-_WORLDS = {
-    "grid": gridworld,
-    "grid, slip 0.2": lambda: gridworld(slip=0.2),
-    "chain, move 0.7": lambda: chainworld(move=0.7),
-    "RiverSwim": riverswim,
-    "random, 25 states": lambda: random_mdp(25, seed=21),
-    "FrozenLake": lambda: make("FrozenLake-v1"),
-    "CliffWalking": lambda: make("CliffWalking-v1", horizon=100),
-}
-ALL_WRONG = [
-    Scenario(f"{name}; {corruption}", build, sampled(1, corruption=corruption))
-    for name, build in _WORLDS.items()
-    for corruption in ("uniform", "jump")
-] + [
-    Scenario("grid; uniform, learned rewards", gridworld, sampled(1), learned=True),
-    Scenario(
-        "random, 25 states; another world, learned rewards",
-        _WORLDS["random, 25 states"],
-        elsewhere(lambda: random_mdp(25, seed=22)),
-        learned=True,
-        noise=0.3,
-    ),
-]
+PLOT = Path(__file__).parents[2] / "docs" / "images" / "regret.png"
+SEED, RESAMPLES = 2, 500
+# Short runs are noisier and cheaper, so they get more: (length, runs).
+SHORT, LONG = (4, 32), (100, 4)
+CASES = cases(HELD_OUT)
+STUDY = np.array([case.study for case in CASES])
+AT = np.array(LENGTHS) - 1
+HEADINGS = [f"{length}×" for length in LENGTHS]
 
 
-def shuffled(scenario):
-    """The same scenario with its states numbered at random, which leaves Mixture's actions no habits."""
-    world = scenario.world
-    order = np.random.default_rng(0).permutation(world.n_states)
-    rows = (order[:, None] * world.n_actions + np.arange(world.n_actions)).ravel()
-    by_state = {
-        name: getattr(world, name)[order] for name in ("rewards", "arrival_rewards", "start", "terminal")
-    }
-
-    def study(_, rng):
-        prior = scenario.prior(rng)
-        outcomes = {
-            name: getattr(prior, name)[order] for name in ("reward_means", "reward_counts", "reward_squares")
-        }
-        return Prior.from_counts(prior.counts[rows][:, order], **outcomes)
-
-    return replace(
-        scenario,
-        build=lambda: world.replace(transitions=world.transitions[rows][:, order], **by_state),
-        study=study,
-    )
+def methods():
+    tuned = json.loads(SETTINGS.read_text(encoding="utf-8"))
+    return {
+        "Mixture": bhtpr.Mixture(),
+        "Mixture, no study": bhtpr.Mixture(use_prior=False),
+        "BHTPR, defaults": bhtpr.BHTPR(),
+        "ε-greedy, defaults": bhtpr.EpsilonGreedy(),
+        "Power prior, defaults": bhtpr.PowerPrior(),
+    } | {name: method_from(settings) for name, settings in tuned.items() if name != "Mixture"}
 
 
-def geometric_means(scenarios, totals):
-    """Each method's score, then the same for each resampling of the paired runs: (methods, 1 + RESAMPLES)."""
-    rng, logs = np.random.default_rng(0), 0.0
-    for scenario, runs in zip(scenarios, totals, strict=True):
-        count = runs.shape[1]
-        picks = np.vstack([np.arange(count), rng.integers(count, size=(RESAMPLES, count))])
-        logs += np.log(score(scenario, runs[:, picks]))
-    return np.exp(logs / len(scenarios))
+def measure(method):
+    """(1 + RESAMPLES, cases, 100): scores after each length, then the same over resampled runs."""
+    rng, parts = np.random.default_rng(0), []
+    for length, runs in (SHORT, LONG):
+        found = regrets(method, CASES, length, runs, SEED)
+        uses = rng.multinomial(runs, np.full(runs, 1 / runs), (1 + RESAMPLES, len(CASES)))
+        uses[0] = 1
+        parts.append(np.einsum("bcr,crl->bcl", uses / runs, found))
+    means = np.concatenate([parts[0], parts[1][..., SHORT[0] :]], axis=2)
+    return np.stack([case.score(means[:, index]) for index, case in enumerate(CASES)], axis=1)
 
 
-def with_interval(values, digits):
-    low, high = np.percentile(values[1:], [2.5, 97.5])
-    return f"{values[0]:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
+def geometric(values, chosen):
+    return np.exp(np.log(values[:, chosen]).mean(axis=1))
+
+
+def cells(ratios, intervals=False):
+    low, high = np.percentile(ratios[1:], [2.5, 97.5], axis=0)
+    return [f"{ratios[0, at]:.2f}" + f" ({low[at]:.2f} to {high[at]:.2f})" * intervals for at in AT]
 
 
 def print_table(header, rows):
@@ -88,57 +60,54 @@ def print_table(header, rows):
     print(flush=True)
 
 
-def cell(scenario, totals):
-    mean, _, high = mean_interval(totals)
-    return f"{score(scenario, totals):,.0f} ± {high - mean:,.0f}"
-
-
-def held_out():
-    tuned = json.loads(SETTINGS.read_text(encoding="utf-8"))
-    names, totals = [*UNTUNED, *tuned], []
-    names.insert(2, "Mixture, states shuffled")
-    for scenario in HELD_OUT:
-        wanted = [*UNTUNED.values(), *(choice["overall"] for choice in tuned.values())]
-        wanted += [choice["oracle"][scenario.name] for choice in tuned.values()]
-        distinct = list({json.dumps(settings): settings for settings in wanted}.values())
-        found = regrets(scenario, distinct, RUNS, SEED)[[distinct.index(one) for one in wanted]]
-        totals.append(np.insert(found, 2, regrets(shuffled(scenario), wanted[:1], RUNS, SEED), axis=0))
-    means = geometric_means(HELD_OUT, totals)
-    oracles = dict(zip(tuned, means[len(names) :], strict=True))
+def print_tables(scores):
+    ours, alone, paper = (scores[name] for name in ("Mixture", "Mixture, no study", "BHTPR, defaults"))
+    greedy, studied = scores["ε-greedy, defaults"], STUDY != "none"
     print_table(
-        ["method", "score", "Mixture ÷ method", "score of its oracle"],
+        ["Mixture ÷", *HEADINGS],
         [
-            [
-                name,
-                with_interval(means[index], 0),
-                with_interval(means[0] / means[index], 2) if index else "",
-                with_interval(oracles[name], 0) if name in oracles else "",
-            ]
-            for index, name in sorted(enumerate(names), key=lambda entry: means[entry[0], 0])
+            [name, *cells(geometric(ours / other, studied), intervals=True)]
+            for name, other in scores.items()
+            if name != "Mixture"
         ],
     )
-    rows = []
-    for scenario, runs in zip(HELD_OUT, totals, strict=True):
-        best = MIXTURES + score(scenario, runs[MIXTURES : len(names)]).argmin()
-        shown = [0, 1, names.index("BHTPR"), names.index("Power prior"), best]
-        label = scenario.name + (", learned rewards" if scenario.learned else "")
-        rows.append([label, f"{scenario.floor:,.1f}", *(cell(scenario, runs[i]) for i in shown), names[best]])
-    print_table(["scenario", "floor", *names[:2], "BHTPR", "Power prior", "best baseline", "which"], rows)
-
-
-def all_wrong():
-    pair = [UNTUNED["Mixture"], UNTUNED["Mixture, no prior"]]
-    totals = [regrets(scenario, pair, 5 * RUNS, SEED) for scenario in ALL_WRONG]
-    groups = [(scenario.name, [scenario], [runs]) for scenario, runs in zip(ALL_WRONG, totals, strict=True)]
     print_table(
-        ["entirely wrong previous study", "score ÷ score with no prior"],
-        [
-            [name, with_interval(np.divide(*geometric_means(scenarios, runs)), 2)]
-            for name, scenarios, runs in [*groups, ("geometric mean", ALL_WRONG, totals)]
-        ],
+        ["gain from", *HEADINGS],
+        [["exploration: no study ÷ ε-greedy", *cells(geometric(alone / greedy, ~studied))]]
+        + [[f"a study ÷ none: {kind}", *cells(geometric(ours / alone, kind == STUDY))] for kind in STUDIES[:-1]],
     )
+    families = np.array([case.family for case in CASES])
+    print_table(
+        ["Mixture ÷ default BHTPR", *HEADINGS],
+        [[name, *cells(geometric(ours / paper, studied & (families == name)))] for name in HELD_OUT],
+    )
+    against = ours / np.where(studied[:, None], paper, greedy)
+    wrong = np.where((STUDY == "wrong")[:, None], ours / alone, 0.0)
+    for title, ratios, bound in (("over twice the paper's method", against, 2), ("wrong ÷ none", wrong, 1.3)):
+        over = np.flatnonzero(ratios[0][:, AT].max(axis=1) > bound)
+        print_table([title, *HEADINGS], [[str(CASES[index]), *cells(ratios[:, index])] for index in over])
+
+
+def plot(scores):
+    shown = ("Mixture", "Mixture, no study", "BHTPR, defaults", "Power prior", "Posterior sampling")
+    figure, panels = new_figure(2, 3, panel=(3.6, 2.8), sharex=True, sharey=True)
+    floors = np.array([case.floor * case.episodes for case in CASES])[:, None]
+    lengths = np.arange(1, LONG[0] + 1)
+    for axes, study in zip(panels, STUDIES, strict=True):
+        for index, name in enumerate(shown):
+            curve = geometric(scores[name][:1] / floors, study == STUDY)[0]
+            axes.loglog(lengths, curve, label=name, **line_style(index))
+        axes.loglog(lengths, lengths, color="0.6", linewidth=0.8, label="no regret: the floor alone")
+        axes.set_title(f"Study: {study}")
+    for axes in panels[3:]:
+        axes.set_xlabel("Length, in usual runs")
+    for axes in panels[::3]:
+        axes.set_ylabel("Regret so far + floor")
+    legend_below(figure, columns=3)
+    save_figure(figure, PLOT)
 
 
 if __name__ == "__main__":
-    held_out()
-    all_wrong()
+    measured = {name: measure(method) for name, method in methods().items()}
+    print_tables(measured)
+    plot(measured)

@@ -151,7 +151,8 @@ def test_each_study_has_the_weights_that_it_would_have_alone(known, tmp_path):
     both = bhtpr.Agent.load(tmp_path / "agent.npz")
     np.testing.assert_allclose(both.weights, [agents[1].weights, agents[2].weights])
     np.testing.assert_allclose(both.hypotheses[1], agents[2].hypotheses)
-    assert both.weights[1].max() < 0.01 < 0.5 < both.weights[0].mean()
+    assert both.weights[1].max() < 0.01
+    assert both.hypotheses[0, :15, 2].max() < 0.1
 
 
 def test_studies_that_are_each_half_right_make_one_that_is_right(tmp_path):

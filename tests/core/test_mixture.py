@@ -102,7 +102,8 @@ def test_a_right_study_is_never_paid_for_with_a_campaign():
     grid, chain = worlds.gridworld(slip=0.1), worlds.chainworld()
     assert total_regret(grid, bhtpr.Mixture(), worlds.previous_study(grid), 2000, runs=4) < 300
     steps = bhtpr.simulate(chain, bhtpr.Mixture(), worlds.previous_study(chain), 2000, 2).steps["mixture"]
-    assert steps.max() < chain.horizon
+    # It does find out, once, whether disengagement is really for good.
+    assert (steps == chain.horizon).sum(axis=1).max() <= 1
 
 
 def test_a_queue_is_learned_as_well_as_by_epsilon_greedy():

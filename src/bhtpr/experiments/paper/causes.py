@@ -17,7 +17,7 @@ MECHANISMS = {
         "with few steps to spare, and most runs never do."
     ),
     "partial-grid": (
-        "The study's policy was planned through the wrong states too. BHTPR finds the goal little sooner than "
+        "That policy was planned through the wrong states too. BHTPR finds the goal little sooner than "
         "ε-greedy, and keeps following that policy after ε-greedy has settled on a best route."
     ),
     "best-when-right-chain": _TIE,

@@ -45,7 +45,7 @@ def observe(me: Learner, state: int, action: int, next_state: int, reward: float
     entry.total += 1.0
     entry.has_ended |= me.states[next_state].terminal
     if settings.learns_rewards and not math.isnan(reward):
-        record_outcome(me, row, reward, math.nan)
+        record_outcome(me, row, reward, math.nan, me.states[next_state].terminal)
     _mark_stale(me, row)
     me.path[status.path_length].edge = index
     me.path[status.path_length].reward = reward
@@ -63,12 +63,13 @@ def observe(me: Learner, state: int, action: int, next_state: int, reward: float
 def credit_final_outcome(me: Learner, outcome: float) -> None:
     """Credit an episode's outcome to its last step if that ended it, else equally to all its steps."""
     length = me.status[0].path_length
-    first = length - 1 if me.states[me.edges[me.path[length - 1].edge].target].terminal else 0
+    ended = me.states[me.edges[me.path[length - 1].edge].target].terminal
+    first = length - 1 if ended else 0
     for position in range(first, length):
         step = me.path[position]
         row, earlier = me.edges[step.edge].row, step.reward
         step.reward = outcome / (length - first) + (0.0 if math.isnan(earlier) else earlier)
-        record_outcome(me, row, step.reward, earlier)
+        record_outcome(me, row, step.reward, earlier, ended)
         _mark_stale(me, row)
 
 
@@ -113,16 +114,20 @@ def _weigh_expert(me: Learner, state: int) -> None:
     plan_for(me, state)
     n_actions, entry = me.settings[0].n_actions, me.states[state]
     value = tries = rival_tries = 0.0
-    rival = -math.inf
+    rival, lowest = -math.inf, math.inf
     for action in range(n_actions):
         chance, row = me.policy[state, action], state * n_actions + action
         if chance > 0.0:
             value += chance * me.q[row]
             tries += chance * me.rows[row].total
+        if me.rows[row].available:
+            lowest = min(lowest, me.q[row])
         if chance < 1.0 and me.q[row] > rival:
             rival, rival_tries = me.q[row], me.rows[row].total
     evidence = min(tries, rival_tries)
-    worse = value < rival - TIE * me.status[0].scale
+    tie = TIE * me.status[0].scale
+    # A policy that is level with even the worst action has led nowhere so far.
+    worse = value < rival - tie or value <= lowest + tie
     entry.log_odds = entry.initial_log_odds + (-evidence if worse else evidence)
 
 

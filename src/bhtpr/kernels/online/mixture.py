@@ -38,8 +38,8 @@ def set_optimism(me: Learner) -> None:
     status.surprise_odds = settings.exploration * growth / len(me.states)
     status.best_worth = _worth(me, best_state(me))
     if settings.learns_rewards:
-        # A reward not yet seen may dwarf all that have been.
-        status.best_worth += growth * math.sqrt(status.spread)
+        # A goal's prize is in no state's worth here, and a reward not yet seen may dwarf all that have been.
+        status.best_worth = max(status.best_worth, status.best_ending) + growth * math.sqrt(status.spread)
 
 
 @inlined

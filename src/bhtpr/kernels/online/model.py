@@ -142,7 +142,7 @@ def load_model(
     """Fill a zeroed learner from the task, and from the sum of the previous studies' counts."""
     settings, status = me.settings[0], me.status[0]
     status.queue_head = status.pending_head = status.active_head = status.stale_head = NONE
-    status.epsilon = settings.epsilon
+    status.epsilon, status.best_ending = settings.epsilon, -math.inf
     status.credit = math.inf if math.isinf(settings.planning_budget) else 0.0
     status.mean_share = settings.discount / len(me.states)
     status.reset_due = True

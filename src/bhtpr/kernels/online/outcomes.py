@@ -15,7 +15,7 @@ from bhtpr.kernels.online.planning import COARSE_TOLERANCE
 
 
 @kernel
-def record_outcome(me: Learner, row: int, reward: float, replaces: float) -> None:
+def record_outcome(me: Learner, row: int, reward: float, replaces: float, ends: bool) -> None:
     """Add a reward to a row's running mean and squares, in place of `replaces` unless that is NaN."""
     entry, status = me.rows[row], me.status[0]
     mean = entry.reward
@@ -28,6 +28,8 @@ def record_outcome(me: Learner, row: int, reward: float, replaces: float) -> Non
         entry.squares = max(
             0.0, entry.squares + (reward - replaces) * (reward - entry.reward + replaces - mean)
         )
+    if ends:
+        status.best_ending = max(status.best_ending, reward)
     if abs(reward) > 2.0 * status.largest_reward:
         status.largest_reward = abs(reward)
         status.reset_due = True
