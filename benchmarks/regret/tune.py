@@ -23,7 +23,7 @@ GRIDS = {
     "Mixture": grid("mixture", optimism=[0.2, 0.4], exploration=[1.0, 3.0, 10.0]),
     "BHTPR": grid("bhtpr", untried=UNTRIED, epsilon=[0.02, 0.1, 0.5]),
     "ε-greedy": grid("epsilon-greedy", untried=UNTRIED, epsilon=[0.02, 0.1, 0.5]),
-    "Dirichlet prior": grid("dirichlet", untried=UNTRIED, magnitude=[0.003, 0.05, 1.0], epsilon=[0.1]),
+    "Dirichlet prior": grid("dirichlet", magnitude=[0.003, 0.05, 1.0], epsilon=[0.02, 0.2]),
     "Power prior": grid("power-prior", strength=[0.01, 0.05, 0.3], concentration=[0.1, 1.0]),
     "Posterior sampling": grid("posterior-sampling", use_prior=[True, False], concentration=[0.03, 0.3, 1.0]),
     "Policy reuse": grid("policy-reuse", untried=UNTRIED, step_decay=[0.8, 0.95, 1.0], epsilon=[0.1]),
