@@ -88,6 +88,25 @@ def machine(old=False):
     return bhtpr.MDP(_dense(broken + 1, 3, outcomes), -costs, horizon=40)
 
 
+def fishery(old=False):
+    """Catch up to three units of a stock that regrows logistically. It used to regrow twice as fast."""
+    growth, capacity = 0.8 if old else 0.4, 16
+    catch = np.minimum.outer(np.arange(capacity + 1), np.arange(4))
+
+    def outcomes(stock, quota):
+        left = stock - catch[stock, quota]
+        recruits = np.arange(capacity - left + 1)
+        return zip(
+            left + recruits,
+            binom.pmf(recruits, capacity - left, 0.005 + growth * left / capacity),
+            strict=True,
+        )
+
+    return bhtpr.MDP(
+        _dense(capacity + 1, 4, outcomes), catch - 0.2 * np.arange(4), start=capacity // 2, horizon=40
+    )
+
+
 def deep_sea(old=False):
     """DeepSea (Osband et al. 2019): only eight costly steps right reach the prize. One used to fail."""
     depth = 8
@@ -125,10 +144,11 @@ TUNING = {
     "random": (garnet, 50, 0.3),
     "queue": (queue, 50, 0.5),
     "inventory": (inventory, 50, 3.0),
+    "machine": (machine, 50, 1.0),
 }
 HELD_OUT = {
     "rooms": (rooms, 50, 0.0),
-    "machine": (machine, 50, 1.0),
+    "fishery": (fishery, 50, 0.5),
     "DeepSea": (deep_sea, 100, 0.0),
     "FrozenLake": (lake, 100, 0.0),
     "CliffWalking": (cliff, 50, 0.0),

@@ -74,7 +74,10 @@ def print_tables(scores):
     print_table(
         ["gain from", *HEADINGS],
         [["exploration: no study ÷ ε-greedy", *cells(geometric(alone / greedy, ~studied))]]
-        + [[f"a study ÷ none: {kind}", *cells(geometric(ours / alone, kind == STUDY))] for kind in STUDIES[:-1]],
+        + [
+            [f"a study ÷ none: {kind}", *cells(geometric(ours / alone, kind == STUDY))]
+            for kind in STUDIES[:-1]
+        ],
     )
     families = np.array([case.family for case in CASES])
     print_table(

@@ -62,9 +62,9 @@ def test_the_plan_follows_the_documented_equations():
         shares = weights / (0.1 + borrowed * before.sum() + since.sum())
         seen = shares @ (borrowed[:, None] * before + since)
         gaps = prizes - seen @ prizes / seen.sum()
-        tilt = 0.4 * np.sqrt(np.log(122) * shares.sum() / (1 + shares.sum()))
+        tilt = 0.2 * np.sqrt(np.log(122) * shares.sum() / (1 + shares.sum()))
         tilted = seen * np.maximum(0, 1 + tilt * gaps / np.sqrt(seen @ gaps**2 / seen.sum()))
-        odds = 3 * np.sqrt(121) * max(weights[2], 0.1 / 1.1) * 0.5 ** since.sum() / 4
+        odds = 10 * np.sqrt(121) * max(weights[2], 0.1 / 1.1) * 0.5 ** since.sum() / 8
         expected.append((tilted @ prizes * seen.sum() / tilted.sum() + odds * 4) / (1 + odds))
     np.testing.assert_allclose(agent.action_values[0], expected)
 

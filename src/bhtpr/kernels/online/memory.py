@@ -48,10 +48,10 @@ STATUS = _record(
     ),
     integers="""steps episodes reuse_episodes path_length n_edges n_links n_atoms active_size
     next_revision_step next_revision_episode queue_head queue_tail pending_head active_head stale_head""",
-    flags="draw_due reset_due reusing uses_mean",
+    flags="draw_due reset_due reusing uses_mean spreads_unseen plan_is_free",
 )
 STATE = _record(
-    floats="value arrival last_change log_odds initial_log_odds",
+    floats="value kept_value arrival last_change log_odds initial_log_odds",
     indexes="first_link n_links next_queued next_pending next_active",
     flags="terminal has_policy has_counts queued pending active",
 )

@@ -1,8 +1,8 @@
 """Mixture's model: the average over its hypotheses, made optimistic where data are thin or in doubt.
 
-After t episodes in a world of S states, a row tried n times is tilted by optimism × √log(2 + t) posterior
-standard deviations, and has odds exploration × √(1 + t) × doubt × surprise_decay^n / S of a surprise: of
-leading to the best state. docs/mixture.md has the whole method.
+After t episodes, with S × A rows, a row tried n times is tilted by optimism × √log(2 + t) posterior
+standard deviations, and has odds exploration × √(1 + t) × doubt × surprise_decay^n / (S A) of a surprise:
+of leading to the best state. docs/mixture.md has the whole method.
 """
 
 import math
@@ -17,7 +17,7 @@ _TINY = 1e-100  # keeps the odds of a certainty finite
 
 
 @inlined
-def _worth(me: Learner, state: int) -> float:
+def worth_of(me: Learner, state: int) -> float:
     return me.states[state].arrival + me.settings[0].discount * me.states[state].value
 
 
@@ -25,18 +25,18 @@ def _worth(me: Learner, state: int) -> float:
 def best_state(me: Learner) -> int:
     best = 0
     for state in range(len(me.states)):
-        best = state if _worth(me, state) > _worth(me, best) else best
+        best = state if worth_of(me, state) > worth_of(me, best) else best
     return best
 
 
 @kernel
-def set_optimism(me: Learner) -> None:
+def set_optimism(me: Learner, best_worth: float) -> None:
     """Set the tilt, and the odds and the worth of a surprise, for the episodes so far."""
     settings, status = me.settings[0], me.status[0]
     growth = math.sqrt(1.0 + status.episodes)
     status.tilt = settings.optimism * math.sqrt(math.log(2.0 + status.episodes))
-    status.surprise_odds = settings.exploration * growth / len(me.states)
-    status.best_worth = _worth(me, best_state(me))
+    status.surprise_odds = settings.exploration * growth / len(me.rows)
+    status.best_worth = best_worth
     if settings.learns_rewards:
         # A goal's prize is in no state's worth here, and a reward not yet seen may dwarf all that have been.
         status.best_worth = max(status.best_worth, status.best_ending) + growth * math.sqrt(status.spread)
@@ -45,12 +45,12 @@ def set_optimism(me: Learner) -> None:
 @inlined
 def _tilt_edges(me: Learner, state: int, row: int, tilt: float) -> None:
     """Shift probability towards better next states, raising the mean by `tilt` standard deviations."""
-    first, here = me.rows[row].first_edge, _worth(me, state)
+    first, here = me.rows[row].first_edge, worth_of(me, state)
     mass = gains = squares = 0.0
     index = first
     while index != NONE:
         edge = me.edges[index]
-        gain = _worth(me, edge.target) - here
+        gain = worth_of(me, edge.target) - here
         mass += edge.weight
         gains += edge.weight * gain
         squares += edge.weight * gain * gain
@@ -62,7 +62,7 @@ def _tilt_edges(me: Learner, state: int, row: int, tilt: float) -> None:
     index = first
     while index != NONE:
         edge = me.edges[index]
-        edge.weight *= max(0.0, 1.0 + slope * (_worth(me, edge.target) - mean))
+        edge.weight *= max(0.0, 1.0 + slope * (worth_of(me, edge.target) - mean))
         tilted += edge.weight
         index = edge.next_in_row
     # A linear tilt keeps the mass, unless it had to stop short of negative probabilities.
@@ -117,13 +117,13 @@ def _shares(me: Learner, study: int, state: int, row: int) -> tuple[float, float
 
 
 @inlined
-def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float, float]:
-    """Set a row's edges, and give its reward and the mass that stays in place or is spread uniformly."""
+def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float]:
+    """Set a row's edges, and give its reward and the mass of the outcomes not yet seen."""
     settings, status, entry = me.settings[0], me.status[0], me.rows[row]
     reward = _averaged_reward(me, state, row) if settings.learns_rewards else entry.reward
     if entry.first_edge == NONE:  # most rows of a large world, where the rest comes to this
         ordinary = 1.0 / (1.0 + status.surprise_odds)
-        return reward + status.best_worth * (1.0 - ordinary), ordinary, 0.0
+        return reward + status.best_worth * (1.0 - ordinary), ordinary
     total_odds, per_count = 1.0, 1.0 / (settings.concentration + entry.total)
     for study in range(len(me.studies)):
         related, added, _ = _shares(me, study, state, row)
@@ -135,7 +135,6 @@ def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float, float
     least_doubt = settings.concentration / (settings.concentration + settings.similar_worth)
     odds = status.surprise_odds * max(1.0 / total_odds, least_doubt) * settings.surprise_decay**entry.total
     ordinary = 1.0 / (1.0 + odds)
-    # Spread over all states, unseen outcomes would be a teleport that outweighs a large world's real routes.
     unseen = ordinary * per_count * settings.concentration
     if len(me.studies) == 0:
         weigh_edges(me, row, ordinary * per_count, 0.0)
@@ -153,4 +152,4 @@ def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float, float
         reward = status.untried_reward + (reward - status.untried_reward) * (ordinary - unseen)
     elif status.tilt > 0.0:
         _tilt_edges(me, state, row, status.tilt * math.sqrt(per_count / (1.0 + per_count)))
-    return reward + status.best_worth * (1.0 - ordinary), unseen, 0.0
+    return reward + status.best_worth * (1.0 - ordinary), unseen

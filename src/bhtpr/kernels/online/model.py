@@ -16,7 +16,7 @@ from bhtpr.kernels.online.memory import (
     Sparse,
     add_edge,
 )
-from bhtpr.kernels.online.mixture import averaged_row, best_state, set_optimism
+from bhtpr.kernels.online.mixture import averaged_row, best_state, set_optimism, worth_of
 from bhtpr.kernels.online.outcomes import summarise_outcomes
 from bhtpr.kernels.online.planning import COARSE_TOLERANCE, settle
 from bhtpr.kernels.online.rows import commit_row, optimistic_row, pooled_row
@@ -30,7 +30,9 @@ def rebuild(me: Learner, first_row: int, end_row: int) -> None:
         if me.rows[row].available:
             state = row // settings.n_actions
             if settings.model == AVERAGED:
-                reward, stay, uniform = averaged_row(me, state, row)
+                # Unseen outcomes stay in place: as a teleport they would outweigh a large world's routes.
+                reward, unseen = averaged_row(me, state, row)
+                stay, uniform = (0.0, unseen) if me.status[0].spreads_unseen else (unseen, 0.0)
             elif settings.model == OPTIMISTIC:
                 reward, stay, uniform = optimistic_row(me, row)
             else:
@@ -84,6 +86,38 @@ def _reset_values(me: Learner) -> None:
 
 
 @kernel
+def _best_worth(me: Learner) -> float:
+    """The best state's worth in a plan without optimism, which would otherwise feed on itself."""
+    status = me.status[0]
+    status.tilt = status.surprise_odds = status.mean_arrival = status.mean_lag = 0.0
+    for state in range(len(me.states)):
+        me.states[state].kept_value = me.states[state].value
+        status.mean_arrival += worth_of(me, state) / len(me.states)
+    # Staying in place would repeat a guessed reward for ever, and make the least known state the best.
+    status.spreads_unseen = me.settings[0].learns_rewards
+    rebuild(me, 0, len(me.rows))
+    settle(me, COARSE_TOLERANCE * status.scale)
+    worth = worth_of(me, best_state(me))
+    status.spreads_unseen = status.uses_mean = False
+    for entry in me.states:
+        entry.value = entry.kept_value
+    return worth
+
+
+@kernel
+def _revise_mixture(me: Learner) -> None:
+    status, best = me.status[0], best_state(me)
+    reweigh_all(me)
+    # A terminal state's worth owes nothing to optimism, so if it is the best there is nothing to solve.
+    known = me.states[best].terminal and (not status.reset_due or worth_of(me, best) >= status.highest_value)
+    set_optimism(me, worth_of(me, best) if known else _best_worth(me))
+    rebuild(me, 0, len(me.rows))
+    if not known:
+        # Surprises are compared with the values' level, which rough planning lets drift.
+        settle(me, COARSE_TOLERANCE * status.scale)
+
+
+@kernel
 def _revise(me: Learner) -> None:
     """Re-estimate what all rows share, and rebuild them. A new size of reward also resets the values."""
     settings, status = me.settings[0], me.status[0]
@@ -95,16 +129,10 @@ def _revise(me: Learner) -> None:
         _reset_values(me)
         status.draw_due |= settings.model == SAMPLED
     if settings.model == AVERAGED:
-        reweigh_all(me)
-        if status.reset_due or not me.states[best_state(me)].terminal:
-            # Measured against values that include it, optimism would feed on itself.
-            status.tilt = status.surprise_odds = 0.0
-            rebuild(me, 0, len(me.rows))
-            settle(me, COARSE_TOLERANCE * status.scale)
-        set_optimism(me)
-    if settings.model != SAMPLED:
+        _revise_mixture(me)
+    elif settings.model != SAMPLED:
         rebuild(me, 0, len(me.rows))
-    status.credit = max(credit, 0.0)
+    status.credit, status.plan_is_free = max(credit, 0.0), True
     status.reset_due = False
     # Ever more rarely, and never more often than its cost warrants.
     size = status.n_edges + len(me.rows) * (settings.model == AVERAGED)

@@ -201,7 +201,8 @@ def plan_for(me: Learner, state: int) -> None:
     if not me.states[state].active:
         return
     status = me.status[0]
-    in_debt = status.credit < 0.0
+    credit = status.credit
+    in_debt = credit < 0.0
     while not in_debt:
         harmless = max(_harmless_residual(me, state), finest_threshold(me))
         if (
@@ -211,6 +212,8 @@ def plan_for(me: Learner, state: int) -> None:
             break
         # A lead near zero may only be stale, so tighten by stages.
         settle(me, max(0.8 * harmless, status.backlog / 64.0))
+    if status.plan_is_free:  # the first after a revision, which has its own schedule
+        status.credit, status.plan_is_free = credit, False
     # Rough planning could leave an error in every state of a loop and circle it for ever. Backing up the
     # states that are acted in, as real-time dynamic programming does, wears any such loop down.
     if in_debt or not me.settings[0].exact:
