@@ -100,7 +100,7 @@ def _finding(check: Check, scores_of: ScoresOf, level: float) -> Finding:
         sum(scores_of(arm)[:, first:].mean(axis=1) for arm in arms) for arms in (check.plus, check.minus)
     )
     effect = mean_interval(plus - minus, level)
-    if len(plus) < MIN_RUNS or np.ptp(plus - minus) < 1e-9:
+    if np.size(plus) < MIN_RUNS or np.ptp(plus - minus) < 1e-9:
         return Finding(check, effect, UNCLEAR)
     if check.needed.depth(effect.low, effect.high) > 0:
         return Finding(check, effect, HOLDS)

@@ -98,7 +98,7 @@ def _weigh_episode(me: Learner, previous: Sparse) -> None:
     for position in range(length):
         entry = me.states[me.edges[me.path[position].edge].source]
         me.path[position].log_odds = entry.log_odds if entry.has_policy else math.nan
-    smooth_along(me.path[:length].log_odds, settings.smoothing)
+    smooth_along(me.path[:length]["log_odds"], settings.smoothing)
     for position in range(length):
         entry = me.states[me.edges[me.path[position].edge].source]
         if entry.has_policy:
