@@ -170,7 +170,9 @@ def test_outcomes_are_borrowed_only_while_they_agree():
         results = bhtpr.simulate(bandit(), {"it": method}, prior, 100, 200, workers=1)
         return results.regret["it"].sum(axis=1).mean()
 
-    assert wrong_choices(bhtpr.Mixture(), bandit_study([1.0, 2.0])) < 4
+    assert wrong_choices(bhtpr.Mixture(), bandit_study([1.0, 2.0])) < 0.7 * wrong_choices(
+        bhtpr.Mixture(), None
+    )
     # The transitions agree in both cases, so only the outcomes can expose this study.
     reversed_study = bandit_study([4.0, -1.0])
     assert wrong_choices(bhtpr.Mixture(), reversed_study) < 60
