@@ -143,6 +143,15 @@ def test_planning_ends_where_sweeps_and_single_backups_undo_each_other():
     assert (results.steps["it"] == world.horizon).all()
 
 
+@pytest.mark.parametrize("build", [bhtpr.Mixture, bhtpr.DirichletPrior])
+def test_a_starved_planner_acts_otherwise_but_still_learns(build):
+    world = worlds.gridworld(5, slip=0.1)
+    methods = {"starved": build(planning_budget=1), "free": build(planning_budget=None)}
+    results = bhtpr.simulate(world, methods, worlds.previous_study(world, corrupted=range(15, 25)), 300, 4)
+    assert not np.array_equal(results.steps["starved"], results.steps["free"])
+    assert results.regret["starved"][:, -50:].mean() < 3
+
+
 def test_the_best_action_is_found_when_a_reward_dwarfs_all_that_were_planned_for():
     agent = bhtpr.Agent(bhtpr.Task(2, 2, terminal=[1]), bhtpr.PosteriorSampling(replan_every=100))
     agent.observe(0, 1, 1, reward=1e12)
