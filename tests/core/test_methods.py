@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import bhtpr
-from benchmarks.regret.scenarios import HELD_OUT
 from bhtpr import worlds
 from bhtpr.core.methods import METHODS, method_from
 
@@ -134,10 +133,23 @@ def test_odd_worlds_end_and_stay_legal(seed):
 
 
 def test_planning_ends_where_sweeps_and_single_backups_undo_each_other():
-    (case,) = (case for case in HELD_OUT if "RiverSwim" in case.name)
-    method = bhtpr.DirichletPrior(untried="uniform", magnitude=0.001)
-    results = bhtpr.simulate(case.world, {"it": method}, case.prior, case.episodes, runs=8, seed=1)
-    assert (results.steps["it"] == case.world.horizon).all()
+    world = worlds.riverswim(10).replace(known_rewards=False)
+    method = bhtpr.DirichletPrior(untried="uniform", magnitude=0.001, planning_budget=None)
+
+    def logs(rng):
+        return worlds.logged_study(world, rng, episodes=10)
+
+    results = bhtpr.simulate(world, {"it": method}, logs, 100, runs=8, seed=1)
+    assert (results.steps["it"] == world.horizon).all()
+
+
+@pytest.mark.parametrize("build", [bhtpr.Mixture, bhtpr.DirichletPrior])
+def test_a_starved_planner_acts_otherwise_but_still_learns(build):
+    world = worlds.gridworld(5, slip=0.1)
+    methods = {"starved": build(planning_budget=1), "free": build(planning_budget=None)}
+    results = bhtpr.simulate(world, methods, worlds.previous_study(world, corrupted=range(15, 25)), 300, 4)
+    assert not np.array_equal(results.steps["starved"], results.steps["free"])
+    assert results.regret["starved"][:, -50:].mean() < 3
 
 
 def test_the_best_action_is_found_when_a_reward_dwarfs_all_that_were_planned_for():

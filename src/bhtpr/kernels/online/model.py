@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from bhtpr.kernels.jit import kernel
-from bhtpr.kernels.online.habits import learn_habits
 from bhtpr.kernels.online.memory import (
     ATOMS,
     AVERAGED,
@@ -17,20 +16,23 @@ from bhtpr.kernels.online.memory import (
     Sparse,
     add_edge,
 )
-from bhtpr.kernels.online.mixture import averaged_row, reweigh_all, reweigh_state, set_hopes
+from bhtpr.kernels.online.mixture import averaged_row, best_state, set_optimism, worth_of
 from bhtpr.kernels.online.outcomes import summarise_outcomes
-from bhtpr.kernels.online.planning import settle
+from bhtpr.kernels.online.planning import COARSE_TOLERANCE, settle
 from bhtpr.kernels.online.rows import commit_row, optimistic_row, pooled_row
+from bhtpr.kernels.online.weights import reweigh_all, reweigh_state
 
 
 @kernel
-def _rebuild(me: Learner, first_row: int, end_row: int) -> None:
+def rebuild(me: Learner, first_row: int, end_row: int) -> None:
     settings = me.settings[0]
     for row in range(first_row, end_row):
         if me.rows[row].available:
             state = row // settings.n_actions
             if settings.model == AVERAGED:
-                reward, stay, uniform = averaged_row(me, state, row)
+                # Unseen outcomes stay in place: as a teleport they would outweigh a large world's routes.
+                reward, unseen = averaged_row(me, state, row)
+                stay, uniform = (0.0, unseen) if me.status[0].spreads_unseen else (unseen, 0.0)
             elif settings.model == OPTIMISTIC:
                 reward, stay, uniform = optimistic_row(me, row)
             else:
@@ -84,9 +86,42 @@ def _reset_values(me: Learner) -> None:
 
 
 @kernel
+def _best_worth(me: Learner) -> float:
+    """The best state's worth in a plan without optimism, which would otherwise feed on itself."""
+    status = me.status[0]
+    status.tilt = status.surprise_odds = status.mean_arrival = status.mean_lag = 0.0
+    for state in range(len(me.states)):
+        me.states[state].kept_value = me.states[state].value
+        status.mean_arrival += worth_of(me, state) / len(me.states)
+    # Staying in place would repeat a guessed reward for ever, and make the least known state the best.
+    status.spreads_unseen = me.settings[0].learns_rewards
+    rebuild(me, 0, len(me.rows))
+    settle(me, COARSE_TOLERANCE * status.scale)
+    worth = worth_of(me, best_state(me))
+    status.spreads_unseen = status.uses_mean = False
+    for entry in me.states:
+        entry.value = entry.kept_value
+    return worth
+
+
+@kernel
+def _revise_mixture(me: Learner) -> None:
+    status, best = me.status[0], best_state(me)
+    reweigh_all(me)
+    # A terminal state's worth owes nothing to optimism, so if it is the best there is nothing to solve.
+    known = me.states[best].terminal and (not status.reset_due or worth_of(me, best) >= status.highest_value)
+    set_optimism(me, worth_of(me, best) if known else _best_worth(me))
+    rebuild(me, 0, len(me.rows))
+    if not known:
+        # Surprises are compared with the values' level, which rough planning lets drift.
+        settle(me, COARSE_TOLERANCE * status.scale)
+
+
+@kernel
 def _revise(me: Learner) -> None:
     """Re-estimate what all rows share, and rebuild them. A new size of reward also resets the values."""
     settings, status = me.settings[0], me.status[0]
+    credit = status.credit
     if settings.learns_rewards:
         summarise_outcomes(me)
         status.highest_value = max(settings.max_reward, 2.0 * status.scale) / (1.0 - settings.discount)
@@ -94,21 +129,14 @@ def _revise(me: Learner) -> None:
         _reset_values(me)
         status.draw_due |= settings.model == SAMPLED
     if settings.model == AVERAGED:
-        reweigh_all(me)
-        learn_habits(me)
-        if status.reset_due or settings.learns_rewards:
-            # Hopes are measured against a plan made without them. Known rewards cap them; otherwise each
-            # revision would build on the last one's.
-            set_hopes(me)
-            status.boldness = status.curiosity = 0.0
-            _rebuild(me, 0, len(me.rows))
-            settle(me, 1e-3 * status.scale)
-        set_hopes(me)
-    if settings.model != SAMPLED:
-        _rebuild(me, 0, len(me.rows))
+        _revise_mixture(me)
+    elif settings.model != SAMPLED:
+        rebuild(me, 0, len(me.rows))
+    status.credit, status.plan_is_free = max(credit, 0.0), True
     status.reset_due = False
     # Ever more rarely, and never more often than its cost warrants.
-    status.next_revision_step = status.steps + 2 + max(status.steps, status.n_edges // 100)
+    size = status.n_edges + len(me.rows) * (settings.model == AVERAGED)
+    status.next_revision_step = status.steps + 2 + max(status.steps, size // 100)
     status.next_revision_episode = status.episodes + 50 + status.episodes // 10
 
 
@@ -125,9 +153,9 @@ def update_model(me: Learner) -> None:
         me.rows[row].stale = False
         state = row // settings.n_actions
         if settings.model == AVERAGED and reweigh_state(me, state, False):
-            _rebuild(me, state * settings.n_actions, (state + 1) * settings.n_actions)
+            rebuild(me, state * settings.n_actions, (state + 1) * settings.n_actions)
         elif settings.model != SAMPLED:
-            _rebuild(me, row, row + 1)
+            rebuild(me, row, row + 1)
 
 
 @kernel
@@ -139,13 +167,14 @@ def load_model(
     available: np.ndarray,
     previous: Sparse,
 ) -> None:
-    """Fill a zeroed learner from the task, and from the previous study if its model borrows from it."""
+    """Fill a zeroed learner from the task, and from the sum of the previous studies' counts."""
     settings, status = me.settings[0], me.status[0]
     status.queue_head = status.pending_head = status.active_head = status.stale_head = NONE
-    status.epsilon, status.prior_slope = settings.epsilon, 1.0
+    status.epsilon, status.best_ending = settings.epsilon, -math.inf
+    status.credit = math.inf if math.isinf(settings.planning_budget) else 0.0
     status.mean_share = settings.discount / len(me.states)
     status.reset_due = True
-    status.draw_due = settings.advice == REUSED
+    status.draw_due = settings.following == REUSED
     for state in range(len(me.states)):
         entry = me.states[state]
         entry.terminal, entry.arrival = terminal[state], arrival_rewards[state]
@@ -155,16 +184,20 @@ def load_model(
             me.rows[row].available = available[state, action] and not entry.terminal
             me.rows[row].reward = rewards[state, action]
             me.q[row] = -math.inf
-    for row in range(len(me.rows) if settings.model in (SAMPLED, AVERAGED) else 0):
+    for row in range(len(me.rows) if settings.model == SAMPLED else 0):
         for _ in range(ATOMS * me.rows[row].available):
-            me.rows[row].first_atom = add_edge(me, row // settings.n_actions, row, row // settings.n_actions)
+            add_edge(me, row // settings.n_actions, row, row // settings.n_actions)
     status.n_atoms = status.n_edges
-    for row in range(len(me.rows) if settings.strength > 0.0 else 0):
+    for row in range(len(me.rows)):
+        state = row // settings.n_actions
         for cell in range(previous.indptr[row], previous.indptr[row + 1]):
             if me.rows[row].available and previous.data[cell] > 0.0:
-                index = add_edge(me, row // settings.n_actions, row, previous.indices[cell])
-                me.edges[index].prior_count = me.edges[index].credited = previous.data[cell]
-                me.rows[row].prior_total += previous.data[cell]
-                me.states[row // settings.n_actions].advised = True
+                me.states[state].has_counts = True
+                if len(me.studies) > 0:
+                    me.edges[add_edge(me, state, row, previous.indices[cell])].cell = cell
+                for study in range(len(me.studies)):
+                    me.study_rows[study, row].total += me.study_counts[study, cell]
+                    if settings.model == AVERAGED and me.study_counts[study, cell] > 0.0:
+                        me.study_states[study, state].has_counts = True
     if not settings.learns_rewards:
         _bound_values(me)
