@@ -77,6 +77,10 @@ class Engine:
         self._caps, self._spacing = windows.dose_windows(study), windows.point_windows(study)
         self.steps = windows.Steps.of(study)
 
+    def may_misfit(self, time: int) -> bool:
+        """A quick look, which spares most single decisions the call of `misfits`."""
+        return len(self._spacing) > 0 or windows.is_no_index(time, self.steps)
+
     def misfits(self, rows: np.ndarray) -> np.ndarray:
         """Which new rows have a time that fits none of their participant's decision points."""
         found = deciding.crowded(rows, self.log.rows, self.log.participants, self._spacing)

@@ -64,6 +64,8 @@ def _day_or_index(value: Any) -> Any:
 
 
 def _index(value: Any) -> int:
+    if type(value) is int and abs(value) < MAX_INDEX:
+        return value
     index = None if isinstance(value, bool) else meaning(value)
     if not isinstance(index, float) or not index.is_integer() or abs(index) >= MAX_INDEX:
         raise ValueError(

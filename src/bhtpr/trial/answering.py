@@ -122,7 +122,7 @@ class Answers:
         row = self._new_rows[index]
         row["entry"], row["participant"], row["time"], row["logged_at"] = entry, person, time, self._now
         row["available"], row["draw"], row["utc_offset"] = available, draw, offset or 0
-        if mirror.engine.misfits(self._new_rows[index : index + 1])[0]:
+        if mirror.engine.may_misfit(time) and mirror.engine.misfits(self._new_rows[index : index + 1])[0]:
             refusal = RequestError if is_no_index(time, mirror.engine.steps) else ConflictError
             raise refusal("time", f"Input {what_is_wrong_with_time(study, time)}")
         row["episode"], self._entry = mirror.episode_number(person, episode), entry

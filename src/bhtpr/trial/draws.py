@@ -5,7 +5,7 @@ import hmac
 
 class SecretSeed:
     def __init__(self, seed: str) -> None:
-        self._key = seed.encode()
+        self._keyed = hmac.new(seed.encode(), digestmod="sha256")
 
     def tag(self, participant: str) -> str:
         """Stands for an id, even once that is erased."""
@@ -16,4 +16,6 @@ class SecretSeed:
         return (int.from_bytes(self._digest(f"draw {time} {participant}")[:8]) >> 11) / 2**53
 
     def _digest(self, message: str) -> bytes:
-        return hmac.digest(self._key, message.encode(), "sha256")
+        keyed = self._keyed.copy()
+        keyed.update(message.encode())
+        return keyed.digest()
