@@ -48,7 +48,7 @@ class Running:
 
 @pytest.fixture
 def running(new_trial, monkeypatch):
-    return Running(new_trial(), monkeypatch)
+    return Running(new_trial(effect=None), monkeypatch)
 
 
 @pytest.mark.parametrize("hours", [12, 0], ids=["real", "dry run"])
