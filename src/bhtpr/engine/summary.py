@@ -7,7 +7,7 @@ import numpy as np
 
 from bhtpr.engine.engine import Engine
 from bhtpr.engine.growing_log import LogAt
-from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.model.scale import OutcomeScale, typical_outcomes
 from bhtpr.engine.policy import Parameters
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.study.spec import Study
@@ -40,17 +40,22 @@ def previous_studies(
     return found
 
 
+def wild_outcomes(engine: Engine, rows: np.ndarray) -> np.ndarray:
+    """Which of these logged rows have an outcome far beyond the learner's fences."""
+    scale = OutcomeScale.of(typical_outcomes(LogAt(engine.log, engine.last_entry)))
+    # A zero before an episode's outcome is a placeholder.
+    return scale.is_wild(rows["outcome"]) & (engine.study.reward.is_immediate | (rows["outcome"] != 0))
+
+
 def summary_of(engine: Engine, tables: Sequence[FinishedStudy]) -> dict[str, Any]:
     assert engine.in_force is not None
     study, parameters, rows = engine.study, engine.in_force.state.parameters, engine.log.decisions.rows
     visits = np.bincount(rows["state"] - MISSING, minlength=study.n_states + 1)[1:].tolist()
     trust, probabilities = trust_in(study, parameters).tolist(), engine.probabilities_by_state().tolist()
-    scale = OutcomeScale.of(LogAt(engine.log, engine.last_entry).sample_outcomes())
-    counted = rows["outcome"] if study.reward.is_immediate else rows["outcome"][rows["outcome"] != 0]
     return {
         "method": study.policy.method,
         "policy": engine.number,
-        "wild_outcomes": int(scale.is_wild(counted).sum()),
+        "wild_outcomes": int(wild_outcomes(engine, rows).sum()),
         "previous_studies": previous_studies(study, tables, parameters),
         "states": [
             {

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bhtpr.engine.engine import REASONS, Reason
-from bhtpr.engine.growing_log import LogAt
-from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.summary import wild_outcomes
 from bhtpr.kernels.cohort.timelines import NONE
 from bhtpr.trial.mirror import Mirror
 from bhtpr.trial.refusals import Refusals
@@ -158,14 +157,7 @@ class Watch:
 
     @cached_property
     def recently_wild(self) -> np.ndarray:
-        history = LogAt(self.engine.log, self.head.entry)
-        wild = OutcomeScale.of(history.sample_outcomes()).is_wild(self.rows["outcome"])
-        # A zero before an episode's outcome is a placeholder.
-        return (
-            wild
-            & ~self._older_than(WILD_HOURS)
-            & (self.study.reward.is_immediate | (self.rows["outcome"] != 0))
-        )
+        return wild_outcomes(self.engine, self.rows) & ~self._older_than(WILD_HOURS)
 
     @cached_property
     def problems(self) -> dict[str, np.ndarray]:
