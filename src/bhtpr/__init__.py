@@ -35,6 +35,7 @@ _EXPORTS = {
     "analysis.inspection": ["inspect"],
     "analysis.comparison": ["compare"],
     "analysis.sample_sizes": ["sample_size"],
+    "analysing": ["analyse"],
     "rehearsal": ["rehearse"],
     "study.wcls": ["wcls"],
     "trial": ["Trial"],

@@ -10,6 +10,7 @@ import polars as pl
 
 from bhtpr import __version__
 from bhtpr.engine import batches
+from bhtpr.engine.course import Change, Course
 from bhtpr.engine.engine import REASONS, SECOND_OUTCOME, Engine, check_runnable, new_rows
 from bhtpr.engine.export import LOGGED, ContextTitles, context_column, fixed_columns
 from bhtpr.engine.policy import Policy
@@ -68,6 +69,7 @@ class Cohort:
         self._episodes: dict[tuple[int, str], int] = {}
         self._contexts: list[tuple[int, dict[str, np.ndarray]]] = []
         self._amendments: list[int] = []  # how many decisions came before each
+        self._changes: list[Change] = []
         self.update()
 
     def decide(
@@ -127,7 +129,9 @@ class Cohort:
         """Learn from the log so far. Returns the new policy's number, or None if no update was due."""
         if only_if_due and self._engine.decisions_until_update() > 0:
             return None
-        return self._engine.update()
+        number = self._engine.update()
+        self._note_change(self._engine.last_entry)
+        return number
 
     def amend(self, **changes: Any) -> None:
         """Change keys of the study's `[policy]` from the next decision, as `Trial.amend` does."""
@@ -137,6 +141,7 @@ class Cohort:
         engine.amend(study, own(study, engine.previous) if own else None)
         self.study, self._own_policy = study, own
         self._amendments.append(engine.log.n_rows)
+        self._note_change()
         if new_method:
             self.update()
 
@@ -164,6 +169,14 @@ class Cohort:
         frame = fixed_columns(self.study, frame, probabilities, features)
         frame = frame.hstack(list(self._context_columns(frame.columns)))
         return frame.cast({pl.Null: pl.String}).sort("participant", "time")
+
+    def course(self) -> Course:
+        """What `analyse` needs to run the policy again."""
+        return Course.of(self._engine, list(self._participants), self._changes)
+
+    def _note_change(self, through: int | None = None) -> None:
+        engine = self._engine
+        self._changes.append(Change(engine.last_entry, self.study, engine.pause, through, self._own_policy))
 
     def _context_columns(self, fixed: list[str]) -> Iterator[pl.Series]:
         names = dict.fromkeys(name for _, columns in self._contexts for name in columns)

@@ -31,9 +31,7 @@ def probabilities_of(
     known, note = ~np.isnan(chance), None
     if not known.any():
         note = f"The table gives no probabilities of treatment, {ESTIMATED}"
-    elif _misfit(treated[known], chance[known]) > MISFIT or _is_of_action_taken(
-        treated[known], chance[known]
-    ):
+    elif not fits_actions(treated[known], chance[known]):
         note = (
             "The probability column does not fit the actions: it must hold the probability of treatment, "
             f"whichever action was drawn. Its values were set aside, {ESTIMATED}"
@@ -51,6 +49,11 @@ def probabilities_of(
     from_column = np.column_stack([1 - chance, chance[:, None] * (split / split.sum(axis=1, keepdims=True))])
     stated = np.where(np.isnan(logged), from_column, logged)
     return np.where(known[:, None], stated, shares), known, note
+
+
+def fits_actions(treated: np.ndarray, chance: np.ndarray) -> bool:
+    """Whether these can be the probabilities of treatment that the actions were drawn with."""
+    return _misfit(treated, chance) <= MISFIT and not _is_of_action_taken(treated, chance)
 
 
 def grouped(values: np.ndarray, parts: int = RANGES) -> np.ndarray:

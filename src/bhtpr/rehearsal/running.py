@@ -11,6 +11,7 @@ import polars as pl
 
 from bhtpr.core.checks import whole_number
 from bhtpr.engine.tables import FinishedStudy
+from bhtpr.experiments.processes import Workers, one_thread
 from bhtpr.experiments.threads import count_workers, progress_bar
 from bhtpr.rehearsal import sizing
 from bhtpr.rehearsal.design import TrialDesign, read_tables
@@ -24,7 +25,6 @@ from bhtpr.rehearsal.trials import (
     column_for,
     effective_size,
 )
-from bhtpr.rehearsal.workers import Workers, one_thread
 from bhtpr.rehearsal.workload import workers_worth_starting
 from bhtpr.rehearsal.world.cases import CASES, DRIFT
 from bhtpr.study.spec import Study

@@ -15,6 +15,7 @@ from bhtpr.errors import InputError
 from bhtpr.files.cells import MISSING_TEXT, meaning, number, quoted
 from bhtpr.files.headers import simplified
 from bhtpr.files.settings import Settings, did_you_mean, load_settings, parse_settings, validate_settings
+from bhtpr.study.analysis_plan import AnalysisPlan
 from bhtpr.study.previous import PreviousStudies, PreviousVariable, position_of
 from bhtpr.study.protocol import Protocol
 from bhtpr.study.sections import ColumnNames, Margins, Reward, TableFormat, TimeRules
@@ -53,6 +54,7 @@ class Study(Settings):
     previous: PreviousStudies = PreviousStudies()
     margins: Margins = Margins()
     policy: Protocol = Protocol()
+    analysis: AnalysisPlan | None = None
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -249,6 +251,8 @@ class Study(Settings):
         self._check_reward()
         self.policy.check(self.n_actions, self.time.is_timestamp)
         self._check_previous()
+        if self.analysis:
+            self.analysis.check(self.reward)
         return self
 
     def _check_state_columns(self) -> None:

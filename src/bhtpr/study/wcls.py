@@ -1,35 +1,87 @@
-"""Weighted and centred least squares, the usual primary analysis of a micro-randomized trial.
+"""Weighted and centred least squares (Boruvka et al. 2018), the usual analysis of a micro-randomized trial.
 
-Regress the outcome on controls and on (A - p̃), among available decision points, with weight p̃ / p for
-treated rows and (1 - p̃) / (1 - p) for the others. The coefficient of (A - p̃) is the average effect.
-Standard errors are clustered by participant, with Mancl and DeRouen's correction for up to 50 of them, and
-tests use Student's t on participants minus coefficients degrees of freedom, all as in R's MRTAnalysis.
+Among available decision points, regress the outcome on controls, on moderators S and on (A - p̃) S. A treated
+row weighs p̃ / p and any other (1 - p̃) / (1 - p). The coefficients of (A - p̃) S are the effects. Standard
+errors are corrected for up to 50 participants, and tests have participants minus coefficients degrees of
+freedom, both as in R's MRTAnalysis.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtr, stdtrit
 
 from bhtpr.errors import InputError
-from bhtpr.kernels.cohort.regression import weighted_products
+from bhtpr.study.sandwich import (
+    COLLINEAR,
+    Coefficients,
+    Effect,
+    NoEstimateError,
+    clustered_covariance,
+    degrees_of_freedom,
+    first_rows,
+    independent,
+    standardized,
+)
 
 SMALL_SAMPLE = 50
-COLLINEAR = 1e-10
 
 
-class Effect(NamedTuple):
-    """The average effect of treatment, with its 95% interval and two-sided p-value."""
+class Comparison(NamedTuple):
+    """One dose against no treatment, with a row for each draw of either. A participant's are together."""
 
-    estimate: float
-    standard_error: float
-    low: float
-    high: float
-    p_value: float
+    participant: np.ndarray
+    treated: np.ndarray
+    numerator: float  # p̃
+    weights: np.ndarray
+    outcome: np.ndarray
+    moderators: np.ndarray  # (n, p), with no constant
+    controls: np.ndarray  # (n, q), likewise
 
 
-NO_ESTIMATE = Effect(*[float("nan")] * 5)
+class Regressors(NamedTuple):
+    """A comparison's standardized terms, with redundant controls left out."""
+
+    starts: np.ndarray
+    moderators: np.ndarray
+    terms: np.ndarray  # the controls, and then (A - p̃) S
+    back: np.ndarray  # from all coefficients to the effects of the moderators as they were given
+    freedom: int
+
+    @classmethod
+    def of(cls, rows: Comparison, controls: np.ndarray) -> "Regressors":
+        if rows.treated.all() or not rows.treated.any():
+            raise NoEstimateError("There is no estimate without both treated and untreated rows.")
+        if rows.outcome.min() == rows.outcome.max():
+            raise NoEstimateError("There is no estimate, as the outcome never varies.")
+        moderators, back = standardized(rows.moderators)
+        baseline = standardized(controls)[0]
+        terms = np.hstack([baseline, (rows.treated - rows.numerator)[:, None] * moderators])
+        kept, starts = independent(terms.T @ terms), first_rows(rows.participant)
+        if not kept[baseline.shape[1] :].all():
+            raise NoEstimateError(
+                "There is no estimate: a control gives the treatment away, or a value of a moderator lacks "
+                "treated or untreated rows. Use only what was known before the decision, or merge rare "
+                "values."
+            )
+        back = np.hstack([np.zeros((len(back), kept.sum() - len(back))), back])
+        freedom = degrees_of_freedom(len(starts), int(kept.sum()))
+        return cls(starts, moderators, terms if kept.all() else terms[:, kept], back, freedom)
+
+
+def differences(rows: Comparison) -> Coefficients:
+    starts, _, terms, back, freedom = Regressors.of(rows, np.hstack([rows.controls, rows.moderators]))
+    weighted, outcome = terms * rows.weights[:, None], rows.outcome - rows.outcome.mean()
+    slope = weighted.T @ terms
+    estimates = np.linalg.solve(slope, outcome @ weighted)
+    residuals = outcome - terms @ estimates
+    if np.abs(residuals).max() < COLLINEAR * np.abs(outcome).max():
+        raise NoEstimateError(
+            "There is no estimate, as the terms give the outcome exactly. Check the controls."
+        )
+    right = terms if len(starts) <= SMALL_SAMPLE else None
+    covariance = clustered_covariance(starts, weighted, residuals, slope, right)
+    return Coefficients(estimates, covariance, freedom).mapped(back)
 
 
 def wcls(
@@ -42,7 +94,7 @@ def wcls(
     controls: ArrayLike | None = None,
     numerator: float = 0.5,
 ) -> Effect:
-    """Estimate the effect from one row per decision point. `probability` is that of treatment.
+    """Estimate the average effect from one row per decision point. `probability` is that of treatment.
 
     Unavailable rows and rows whose outcome is NaN are left out. `controls` is one column or several.
     """
@@ -72,43 +124,9 @@ def wcls(
     }.items():
         if (wrong := np.flatnonzero(used & ~valid)).size:
             raise InputError(f"At index {wrong[0]}, {requirement}. Correct the row, or mark it unavailable.")
-    taken = np.where(used, np.where(action == 1, probability, 1 - probability), np.nan)
-    n_people = int(people.max(initial=-1)) + 1
-    effect = fit(
-        weighted_products(people.astype(np.int32), action == 1, taken, outcome, controls, numerator, n_people)
-    )
-    if effect is NO_ESTIMATE:
-        raise InputError(
-            "These data give no estimate. It needs treated and untreated rows, outcomes that vary, and "
-            f"more than {controls.shape[1] + 2} participants."
-        )
-    return effect
-
-
-def fit(products: np.ndarray) -> Effect:
-    """The estimate from `weighted_products`, or NO_ESTIMATE."""
-    products = products[products[:, 1, 1] > 0]
-    norms = np.sqrt(np.diagonal(products.sum(axis=0)))
-    if not norms[-1]:
-        return NO_ESTIMATE
-    norms = np.where(norms > 0, norms, 1.0)
-    products = products / np.outer(norms, norms)
-    designs, responses = products[:, :-1, :-1], products[:, :-1, -1]
-    design = designs.sum(axis=0)
-    inverse = np.linalg.pinv(design, COLLINEAR, hermitian=True)
-    projection = inverse @ design
-    freedom = len(products) - round(np.trace(projection))
-    if freedom < 1 or not np.isclose(projection[0, 0], 1):
-        return NO_ESTIMATE
-    coefficients = inverse @ responses.sum(axis=0)
-    scores = responses - designs @ coefficients
-    if len(products) <= SMALL_SAMPLE:
-        # Inflating residuals by (I - H)^-1 is the same as inverting the design without their participant.
-        inverse = np.linalg.pinv(design - designs, COLLINEAR, hermitian=True)
-    error = float(np.linalg.norm((inverse[..., 0, :] * scores).sum(axis=1)))
-    if error < COLLINEAR:
-        return NO_ESTIMATE
-    estimate, error = (float(value * norms[-1] / norms[0]) for value in (coefficients[0], error))
-    margin = float(stdtrit(freedom, 0.975)) * error
-    p_value = float(2 * stdtr(freedom, -abs(estimate) / error))
-    return Effect(estimate, error, estimate - margin, estimate + margin, p_value)
+    rows = np.flatnonzero(used)
+    rows = rows[np.argsort(people[rows], kind="stable")]
+    treated, probability = action[rows] == 1, probability[rows]
+    weights = np.where(treated, numerator / probability, (1 - numerator) / (1 - probability))
+    columns = outcome[rows], controls[rows, :0], controls[rows]
+    return differences(Comparison(people[rows], treated, numerator, weights, *columns)).effects[0]

@@ -37,6 +37,11 @@ def export(study: Study, connection: Connection, path: Path) -> None:
         finished.replace(draft)
 
 
+def exported(study: Study, connection: Connection) -> pl.DataFrame:
+    """The same in memory."""
+    return pl.concat(_frames(study, connection), how="diagonal_relaxed").cast({pl.Null: pl.String})
+
+
 def _frames(study: Study, connection: Connection) -> Iterator[pl.DataFrame]:
     reward = select(outcomes.c.reward).where(outcomes.c.decision == decisions.c.entry)
     columns = dict(decisions.c.items()) | {

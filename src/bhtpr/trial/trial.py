@@ -11,9 +11,11 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
+import polars as pl
 from sqlalchemy import insert
 
 from bhtpr import __version__
+from bhtpr.engine.course import Change, Course
 from bhtpr.engine.engine import Engine, check_runnable
 from bhtpr.engine.tables import read_previous
 from bhtpr.errors import DAMAGE, InputError
@@ -25,7 +27,7 @@ from bhtpr.trial.chain import Head
 from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import RequestError, StorageError, reading_stored_values
 from bhtpr.trial.events import EventWriter, log_policy, policy_row
-from bhtpr.trial.export import export
+from bhtpr.trial.export import export, exported
 from bhtpr.trial.learning import Updater, log
 from bhtpr.trial.ledger import Ledger, Requests
 from bhtpr.trial.messages import (
@@ -245,6 +247,23 @@ class Trial:
         """Write one row for each decision, as CSV, TSV or Parquet, readable only by the file's owner."""
         with self._database.reading() as connection, reading_stored_values():
             export(self.study, connection, self._output(path))
+
+    def table(self) -> pl.DataFrame:
+        """What `export` writes, as a Polars frame."""
+        with self._database.reading() as connection, reading_stored_values():
+            return exported(self.study, connection)
+
+    def course(self) -> Course:
+        """What `analyse` needs to run the policy again."""
+        with self._ledger.lock, reading_stored_values():
+            mirror, standing, changes = self._ledger.mirror(), Standing(self._first_study), []
+            with self._database.querying() as query:
+                events, learned = events_after(query, 0), dict(query(sql.LEARNED_THROUGH).fetchall())
+            for event in events:
+                standing = standing.after([event])
+                through = learned[event.subject] if event.kind == Event.POLICY else None
+                changes.append(Change(event.entry, standing.study, standing.pause, through))
+            return Course.of(mirror.engine, mirror.names, changes)
 
     def back_up(self, path: str | Path) -> str | None:
         """Copy a SQLite trial, even while it is being served. Returns the copy's head, if it has one."""

@@ -87,11 +87,6 @@ def account(
         ends=ends,
         row=arrays["row"],
         first_row=table.first_row,
-        controls={
-            name.removeprefix("control "): values
-            for name, values in arrays.items()
-            if name.startswith("control ")
-        },
         n_participants=n_participants,
         n_states=study.n_states,
         n_actions=study.n_actions,

@@ -1,7 +1,5 @@
 """One batch of a table's rows as arrays of features, actions, availability and outcomes."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from bhtpr.errors import InputError
@@ -17,7 +15,7 @@ def label_columns(layout: Layout) -> list[str]:
     return [layout.participant, *(column for column, codes in coded if column and codes and codes.has_text)]
 
 
-def encode(study: Study, rows: Rows, layout: Layout, controls: Sequence[str]) -> dict[str, np.ndarray]:
+def encode(study: Study, rows: Rows, layout: Layout) -> dict[str, np.ndarray]:
     features = np.empty((len(rows), len(layout.sources)))
     for column, source in enumerate(layout.sources):
         features[:, column] = _feature(rows, source)
@@ -42,7 +40,7 @@ def encode(study: Study, rows: Rows, layout: Layout, controls: Sequence[str]) ->
         if layout.kind == "previous" and not study.policy.same_outcome_scale:
             reward = reward.model_copy(update={"range": None})
         rows.require(~reward.is_outside(outcome), layout.reward, reward.out_of_range)
-    return arrays | {f"control {column}": rows.numbers(column, layout.missing) for column in controls}
+    return arrays
 
 
 def _feature(rows: Rows, source: FeatureSource) -> np.ndarray | float:

@@ -38,7 +38,6 @@ class Records:
     ends: np.ndarray  # an end-of-episode outcome was paid here
     row: np.ndarray  # position among the table's data rows, from 0
     first_row: int  # the number that a spreadsheet shows for position 0
-    controls: dict[str, np.ndarray]
     n_participants: int
     n_states: int
     n_actions: int

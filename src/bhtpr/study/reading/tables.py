@@ -1,7 +1,6 @@
 """From a table with one row per participant and decision point to records of transitions."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -35,16 +34,19 @@ from bhtpr.study.variables import MISSING
 Arrays = dict[str, np.ndarray]
 
 
-def read_records(
-    study: Study, source: Any, *, previous: bool = False, controls: Sequence[str] = (), features: bool = True
-) -> Records:
+def read_records(study: Study, source: Any, *, previous: bool = False, features: bool = True) -> Records:
     """Read a file or a frame. With `previous`, the names and codes under [previous] are tried first.
 
     Without `features` only the states are kept, which saves 8 bytes for each variable and row.
     """
     notes: list[str] = []
-    table, layout = _open(study, source, previous, notes)
-    arrays, times, rows = _load(study, table, layout, controls, features, notes)
+    return records_of(study, *open_table(study, source, previous, notes), notes, features)
+
+
+def records_of(
+    study: Study, table: Table, layout: Layout, notes: list[str], features: bool = True
+) -> Records:
+    arrays, times, rows = _load(study, table, layout, features, notes)
     if not rows and table.is_file and layout.kind != "export":
         raise InputError(f"{table.name} has column names but no rows. Export it again with its data.")
     placed = times.known & (arrays.get("series", arrays["participant"]) != MISSING)
@@ -71,7 +73,7 @@ def read_records(
     return account(study, table, layout, arrays, same_series, linked, dropped, notes)
 
 
-def _open(study: Study, source: Any, previous: bool, notes: list[str]) -> tuple[Table, Layout]:
+def open_table(study: Study, source: Any, previous: bool, notes: list[str]) -> tuple[Table, Layout]:
     layouts = [own_layout(study)]
     if study.previous.describes_a_table or (previous and not study.policy.same_outcome_scale):
         layouts.insert(0 if previous else 1, previous_layout(study))
@@ -94,7 +96,7 @@ def _open(study: Study, source: Any, previous: bool, notes: list[str]) -> tuple[
 
 
 def _load(
-    study: Study, table: Table, layout: Layout, controls: Sequence[str], features: bool, notes: list[str]
+    study: Study, table: Table, layout: Layout, features: bool, notes: list[str]
 ) -> tuple[Arrays, Times, int]:
     """Encode the values batch by batch. Only the columns that order the rows are ever held whole."""
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -102,7 +104,7 @@ def _load(
     timing = [*filter(None, [layout.episode]), *layout.time]
     batches, count = [], 0
     version = [EXPORT_MARK] if table.has(EXPORT_MARK) else []
-    for rows in table.batches([*layout.columns, *controls, *version], label_columns(layout)):
+    for rows in table.batches([*layout.columns, *version], label_columns(layout)):
         count += len(rows)
         if any(rows.frame[key].has_nulls() for key in layout.keys):
             # Totals, units and footnotes have no participant or no time, and their other cells mean nothing.
@@ -112,7 +114,7 @@ def _load(
         if version:
             readable = ~(rows.numbers(EXPORT_MARK) > EXPORT_VERSION)
             rows.require(readable, EXPORT_MARK, "is a newer export format. Upgrade bhtpr.")
-        for name, values in encode(study, rows, layout, controls).items():
+        for name, values in encode(study, rows, layout).items():
             parts[name].append(values if features or name != "features" else np.empty((len(rows), 0)))
         parts["participant"].append(participants.number(rows))
         batches.append(replace(rows, frame=pl.DataFrame({key: _compact(rows.frame[key]) for key in timing})))

@@ -60,6 +60,7 @@ NEXT_ENTRIES = select(
 EVENTS_AFTER = select(*events.c[:-1]).where(events.c.entry > bindparam("entry")).order_by(events.c.entry)
 POLICY = select(*policies.c["through", "learner", "version", "arrays"])
 POLICY = POLICY.where(policies.c.number == bindparam("number"))
+LEARNED_THROUGH = select(*policies.c["number", "through"])
 TRIAL = select(trial)
 PREVIOUS_STUDIES = select(previous_studies).order_by(previous_studies.c.number)
 

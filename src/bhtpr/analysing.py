@@ -1,0 +1,130 @@
+"""`analyse`: from a table, an export, a cohort or a trial's database to its analysis."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bhtpr.analysis.final.analysis import Analysis
+from bhtpr.analysis.final.courses import NoRerunsError, course_of_export, places_in
+from bhtpr.analysis.final.data import TrialData
+from bhtpr.analysis.final.reruns import ConstantReruns, PolicyReruns, RerunOptions, Reruns, work_of
+from bhtpr.core.checks import whole_number
+from bhtpr.engine.cohort import Cohort
+from bhtpr.engine.course import Course
+from bhtpr.engine.tables import read_previous
+from bhtpr.errors import InputError
+from bhtpr.experiments.threads import count_workers
+from bhtpr.files.settings import validate_settings
+from bhtpr.study.analysis_plan import AnalysisPlan
+from bhtpr.study.spec import Study
+
+if TYPE_CHECKING:
+    from bhtpr.trial import Trial
+
+RERUNS, MAX_RERUNS, MAX_LAGS = 199, 100_000, 50
+# With more work than this in one rerun, the default number would take over half an hour.
+MOST_WORK_UNASKED = 3000
+EXPORT_REMEDY = "Give the trial's --db, or the study file and the --previous tables that it was created with."
+TRIAL_REMEDY = "Its policies were made by an earlier learner, or from data that have been erased."
+
+
+def analyse(
+    study: Study | str | Path | None = None,
+    table: Any = None,
+    moderators: Iterable[str] | None = None,
+    controls: Iterable[str] | None = None,
+    numerator: float | None = None,
+    scale: str | None = None,
+    *,
+    db: "str | Path | Trial | None" = None,
+    previous: Any = None,
+    probability: Any = None,
+    lags: Iterable[int] = (),
+    distal: str | None = None,
+    against: Any = None,
+    reruns: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Analysis:
+    """Estimate each dose's effect against no treatment, and what the trial's policy learned and was worth.
+
+    `table` is a file, a frame or a `Cohort`. With `db`, the study is the one frozen there, and a `table` is
+    its export with columns added. The next four default to the study's `[analysis]`, or to none and
+    "difference". `previous` gives the tables that an export's trial began with. `probability` and `against`
+    are a number or a column for each dose: what the table's actions were drawn with, and a policy to compare
+    with. `lags` count decision points, and `distal` is the column of an end-of-study outcome.
+    """
+    stated, course = None if study is None else Study.of(study), None
+    if db is not None:
+        study, table, course = _of_trial(db, table)
+    elif isinstance(table, Cohort):
+        study, table, course = table.study, table.export(), table.course()
+    elif stated is None or table is None:
+        raise InputError("Give a study file and a table, or a trial's database with --db.")
+    else:
+        study = stated
+    if course is not None and not (previous is None and probability is None):
+        raise InputError("A trial holds its own previous studies and probabilities. Leave those out.")
+    plan = _plan(study, stated, moderators=moderators, controls=controls, numerator=numerator, scale=scale)
+    count = RERUNS if reruns is None else whole_number(reruns, "reruns", 0, MAX_RERUNS)
+    options = RerunOptions(count, whole_number(seed, "seed", 0, 2**128 - 1), count_workers(workers), progress)
+    lags = sorted({whole_number(lag, "each of lags", 1, 10**6) for lag in _listed(lags)})
+    if len(lags) > MAX_LAGS:
+        raise InputError(f"That is {len(lags)} lags. Give at most {MAX_LAGS}.")
+    data = TrialData(study, table, probability)
+    if course is not None:
+        places_in(course, data)
+    logs = [each.log for each in read_previous(study, previous)]
+    find_course = partial(course_of_export, data, logs) if course is None else lambda: course
+    remedy = EXPORT_REMEDY if course is None else TRIAL_REMEDY
+    return Analysis(
+        data,
+        plan,
+        study.analysis,
+        partial(_reruns, data, find_course, remedy, reruns),
+        options,
+        lags,
+        distal,
+        against,
+    )
+
+
+def _of_trial(db: "str | Path | Trial", table: Any) -> tuple[Study, Any, Course]:
+    from bhtpr.trial import Trial
+
+    if not isinstance(db, Trial):
+        with Trial(db, keep_schedule=False, read_only=True) as trial:
+            return _of_trial(trial, table)
+    exported, course = db.table() if table is None else table, db.course()
+    return db.study, exported, course.first(len(exported)) if table is None else course
+
+
+def _plan(study: Study, stated: Study | None, **asked: Any) -> AnalysisPlan:
+    base = (stated or study).analysis or study.analysis or AnalysisPlan()
+    changes = {
+        key: _listed(each) if key in ("moderators", "controls") else each
+        for key, each in asked.items()
+        if each is not None
+    }
+    plan = validate_settings(AnalysisPlan, base.model_dump() | changes, "The analysis")
+    plan.check(study.reward)
+    return plan
+
+
+def _listed(values: Any) -> list:
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
+def _reruns(data: TrialData, find_course: Callable[[], Course], remedy: str, asked: int | None) -> Reruns:
+    if asked == 0:
+        raise NoRerunsError("No reruns were asked for.")
+    if data.layout.kind != "export":
+        return ConstantReruns(data)
+    course = find_course()
+    if asked is None and work_of(course) > MOST_WORK_UNASKED:
+        raise NoRerunsError(
+            f"Reruns of so large a trial take over half an hour. To make them, give --reruns {RERUNS}."
+        )
+    return PolicyReruns(data, course, remedy)

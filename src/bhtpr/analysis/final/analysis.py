@@ -1,0 +1,255 @@
+"""The whole analysis of one trial. The effects are found at once, and the rest when first asked for."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bhtpr import __version__
+from bhtpr.analysis.final import bootstrap, missing
+from bhtpr.analysis.final.courses import NoRerunsError
+from bhtpr.analysis.final.data import TrialData
+from bhtpr.analysis.final.estimators import Kind, Sample, estimate, kind_of
+from bhtpr.analysis.final.findings import (
+    BOOTSTRAP,
+    CLUSTERED,
+    Fit,
+    GroupEffect,
+    Missingness,
+    TermEffect,
+    as_plain,
+    term_effects,
+)
+from bhtpr.analysis.final.learning import Learning, learning
+from bhtpr.analysis.final.outcome_model import OutcomeModel
+from bhtpr.analysis.final.randomization import ExactTest, exact_test
+from bhtpr.analysis.final.reruns import EXACT, PolicyReruns, RerunOptions, Reruns
+from bhtpr.analysis.final.terms import Terms, Variable, of_state
+from bhtpr.analysis.final.value import Value, other_probabilities, value_of_adapting
+from bhtpr.errors import InputError
+from bhtpr.study.analysis_plan import AnalysisPlan
+from bhtpr.study.sandwich import Effect, NoEstimateError
+
+RANGES, PERIODS, MOST_PLOTTED, MOST_GROUPS = 4, 6, 6, 12
+FEWEST_REPLICATES = 10
+
+
+class Analysis:
+    """`main` is the model that was asked for, and `primary` the one in the study file, if it has one."""
+
+    def __init__(
+        self,
+        data: TrialData,
+        plan: AnalysisPlan,
+        fixed: AnalysisPlan | None,
+        find_reruns: Callable[[], Reruns],
+        options: RerunOptions,
+        lags: Sequence[int],
+        distal: str | None,
+        against: Any,
+    ) -> None:
+        self.data, self.study, self.plan, self.fixed_plan = data, data.study, plan, fixed
+        self.options, self._find_reruns, self.distal_column = options, find_reruns, distal
+        if against is not None:
+            other_probabilities(data, against)
+        elif self.is_adaptive:
+            against = self.study.policy.fallback_probabilities(self.study.n_actions)[1:]
+        self._against = against
+        self._sample = sample = data.sample(plan)
+        self._kind = kind = kind_of(self.study, plan)
+        if lags and kind == "distal":
+            raise InputError(
+                "lags needs an outcome for each decision, and this study has one for each episode."
+            )
+        self.delayed = {
+            lag: self._fit(sample._replace(outcome=data.later_outcome(lag)), plan, kind, f"At lag {lag}: ")
+            for lag in lags
+        }
+        self.distal = None
+        if distal:
+            self.distal = self._fit(
+                sample._replace(outcome=data.final_outcome(distal)), plan, "distal", f"For {distal}: "
+            )
+        is_primary = fixed is not None and fixed.is_same(plan)
+        self.main = self._allowing_for_learner(sample, plan)._replace(exploratory=not is_primary)
+        self.primary = self.main if is_primary else None
+        if fixed and not is_primary:
+            self.primary = self._allowing_for_learner(data.sample(fixed), fixed)._replace(exploratory=False)
+
+    @property
+    def effects(self) -> list[TermEffect]:
+        return self.main.effects
+
+    @cached_property
+    def is_adaptive(self) -> bool:
+        return bool(np.ptp(self.data.log.probabilities[self.data.randomized], axis=0).max() > EXACT)
+
+    @cached_property
+    def dose_dependence(self) -> list[Effect]:
+        return bootstrap.dose_dependence(self.data, self._model) if self.study.reward.is_immediate else []
+
+    @property
+    def learner_matters(self) -> bool:
+        """Whether the probabilities varied, and an effect clearly depends on earlier doses."""
+        return self.is_adaptive and bootstrap.is_clear(self.dose_dependence)
+
+    @cached_property
+    def by_moderator(self) -> list[GroupEffect]:
+        """With no moderator, by each state variable."""
+        variables = [*map(self.data.variable, self.plan.moderators)] or [
+            of_state(each, self.data.log.features[:, at])
+            for at, each in enumerate(self.study.state[:MOST_PLOTTED])
+        ]
+        return [found for each in variables[:MOST_PLOTTED] for found in self._by_group(each, RANGES)]
+
+    @cached_property
+    def over_time(self) -> list[GroupEffect]:
+        return self._by_group(self.data.decision_number, PERIODS)
+
+    @cached_property
+    def missing(self) -> Missingness:
+        data, sample, none = self.data, self._sample, Terms.of([], self.data.randomized)
+        counts, weighted, on_missing = missing.missing_counts(data, data.randomized), None, None
+        if any(each.missing for each in counts):
+            weighted = self._optional_fit(sample._replace(weights=self._weights), self._kind)
+            unseen = sample._replace(outcome=1.0 * np.isnan(data.outcome), moderators=none, controls=none)
+            on_missing = self._optional_fit(unseen, "difference")
+        return Missingness(
+            counts, missing.missing_over_time(data), on_missing.effects if on_missing else [], weighted
+        )
+
+    @cached_property
+    def value(self) -> Value | None:
+        """None if the trial's probabilities were those that it is compared with."""
+        return (
+            None
+            if self._against is None
+            else value_of_adapting(self.data, self._model, self._weights, self._against)
+        )
+
+    @cached_property
+    def exact_test(self) -> ExactTest | None:
+        """None if the policy cannot be run again. `why_no_reruns` then says why."""
+        return None if isinstance(self._reruns, str) else exact_test(self.data, self._reruns, self.options)
+
+    @cached_property
+    def learning(self) -> Learning | None:
+        """Likewise, and if the policy never varied."""
+        reruns = self._reruns
+        return (
+            learning(self.data, self._model, reruns, self.options)
+            if isinstance(reruns, PolicyReruns)
+            else None
+        )
+
+    @property
+    def why_no_reruns(self) -> str | None:
+        return self._reruns if isinstance(self._reruns, str) else None
+
+    @cached_property
+    def left_out(self) -> dict[str, int]:
+        """How many rows the main model leaves out, each under the first reason that applies."""
+        data, sample, left = self.data, self._sample, np.ones(len(self.data.log), bool)
+        found = {}
+        for reason, kept in {
+            "unavailable": data.log.available,
+            "no action or probability": data.action >= 0,
+            "not randomized": data.randomized & (data.log.propensity > 0),
+            "no outcome": ~np.isnan(data.outcome),
+            "no value of a moderator or control": sample.complete,
+        }.items():
+            found[reason] = int(np.count_nonzero(left & ~kept))
+            left &= kept
+        return {reason: count for reason, count in found.items() if count}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as plain values. This makes the reruns."""
+        names = (
+            "effects",
+            "main",
+            "primary",
+            "delayed",
+            "distal",
+            "dose_dependence",
+            "by_moderator",
+            "over_time",
+        )
+        names += ("left_out", "missing", "value", "exact_test", "learning", "why_no_reruns")
+        found = {"version": __version__, "study": self.study.name, "seed": self.options.seed}
+        found |= {
+            "plan": self.plan.model_dump(),
+            "primary_plan": self.fixed_plan and self.fixed_plan.model_dump(),
+        }
+        return as_plain(found | {name: getattr(self, name) for name in names} | {"notes": self.data.notes})
+
+    @cached_property
+    def _model(self) -> OutcomeModel:
+        return OutcomeModel.of(self.data)
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return missing.observation_weights(self.data, self._sample)
+
+    @cached_property
+    def _reruns(self) -> Reruns | str:
+        try:
+            return self._find_reruns()
+        except NoRerunsError as reason:
+            return str(reason)
+
+    def _allowing_for_learner(self, sample: Sample, plan: AnalysisPlan) -> Fit:
+        usual = self._fit(sample, plan, kind_of(self.study, plan))
+        if not self.learner_matters or not isinstance(self._reruns, PolicyReruns):
+            return usual
+        world = bootstrap.FittedWorld.of(self.data, self._model, self.dose_dependence)
+        options = self.options._replace(count=max(self.options.count // 2, FEWEST_REPLICATES))
+        factors = bootstrap.variance_factors(self.study, world, self._reruns, sample, plan.numerator, options)
+        return self._fit(sample, plan, usual.kind, factors=factors)
+
+    def _fit(
+        self,
+        sample: Sample,
+        plan: AnalysisPlan,
+        kind: Kind,
+        place: str = "",
+        factors: np.ndarray | None = None,
+    ) -> Fit:
+        effects, p_values, used = [], {}, np.zeros(len(sample.action), bool)
+        for dose, action in enumerate(self.study.action_names[1:], 1):
+            try:
+                found = usual = estimate(sample, dose, kind, plan.numerator)
+            except NoEstimateError as error:
+                raise NoEstimateError(
+                    f"{place}{f'For {action}: ' * (self.study.n_actions > 2)}{error}"
+                ) from None
+            if factors is not None:
+                found = usual._replace(
+                    covariance=usual.covariance * np.sqrt(np.outer(*[factors[dose - 1]] * 2))
+                )
+            effects += term_effects(action, sample.moderators.names, found, usual)
+            p_values[action] = found.p_value
+            used |= sample.compared(dose)
+        people = np.count_nonzero(np.bincount(sample.participant[used]))
+        return Fit(
+            kind, effects, p_values, CLUSTERED if factors is None else BOOTSTRAP, int(people), int(used.sum())
+        )
+
+    def _optional_fit(self, sample: Sample, kind: Kind) -> Fit | None:
+        try:
+            return self._fit(sample, self.plan, kind)
+        except NoEstimateError:
+            return None
+
+    def _by_group(self, variable: Variable, parts: int) -> list[GroupEffect]:
+        """Groups with too few data are left out."""
+        sample, found = self._sample._replace(moderators=Terms.of([], self.data.randomized)), []
+        # A distal effect counts the unavailable decision points too.
+        groups = variable.groups(self.data.randomized | (self._kind == "distal"), parts)
+        fewest = sorted((np.count_nonzero(rows) for _, rows in groups), reverse=True)[:MOST_GROUPS]
+        for label, rows in [each for each in groups if np.count_nonzero(each[1]) >= fewest[-1]][:MOST_GROUPS]:
+            if fit := self._optional_fit(
+                sample._replace(outcome=np.where(rows, sample.outcome, np.nan)), self._kind
+            ):
+                found += [GroupEffect(variable.name, label, each) for each in fit.effects]
+        return found

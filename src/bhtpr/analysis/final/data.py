@@ -1,0 +1,181 @@
+"""A finished study's table, read for analysis."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bhtpr.analysis.final import terms
+from bhtpr.analysis.final.estimators import Sample
+from bhtpr.analysis.final.terms import Terms, Variable
+from bhtpr.engine.log import Log
+from bhtpr.engine.propensities import ESTIMATED, fits_actions
+from bhtpr.engine.tables import FinishedStudy
+from bhtpr.errors import InputError
+from bhtpr.files.cells import meaning, quoted
+from bhtpr.files.rows import Rows, concatenate
+from bhtpr.study.analysis_plan import AnalysisPlan
+from bhtpr.study.linking import contradicts, episode_outcomes
+from bhtpr.study.reading.records import Records
+from bhtpr.study.reading.tables import open_table, records_of
+from bhtpr.study.spec import Study
+from bhtpr.study.variables import MISSING
+
+SPLIT = (
+    "The table has only the probability of any dose, so each dose's share of it was estimated. If the shares "
+    "varied, give each dose's probability or its column with `probability`."
+)
+
+
+def analysed_outcome(study: Study, log: Log) -> np.ndarray:
+    """With a known reward table it is the next state's reward without treatment."""
+    if study.known_rewards is None:
+        return log.outcome
+    return np.append(np.array(study.known_rewards)[:, 0], np.nan)[log.next_state(study)]
+
+
+class TrialData:
+    """Every array is in order of participant and time."""
+
+    def __init__(self, study: Study, source: Any, probability: Any = None) -> None:
+        if study.n_actions < 2 or not (study.reward.column or study.known_rewards):
+            raise InputError("An analysis needs at least two `actions` and a `[reward]` in the study file.")
+        notes: list[str] = []
+        self.study, (self.table, self.layout) = study, open_table(study, source, False, notes)
+        self._records = records = records_of(study, self.table, self.layout, notes)
+        if not len(records.row):
+            raise InputError(f"{self.table.name} has no decisions yet, so there is nothing to analyse.")
+        if probability is not None:
+            doses = self.dose_probabilities(probability, "probability")
+            records = replace(records, probability=doses.sum(axis=1), dose_probabilities=doses)
+        known = self._known_probabilities(records)
+        finished = FinishedStudy.of(study, records)
+        self.log = log = finished.log
+        self.times, self.episodes = records.time.astype(np.int64), records.episode
+        self.notes = [note for note in finished.notes if ESTIMATED not in note]
+        self.notes += [SPLIT] * (study.n_actions > 2 and records.dose_probabilities is None)
+        self.action = np.where(log.available, np.where(known, log.action, MISSING), 0)
+        self.outcome = analysed_outcome(study, log)
+        # Whatever was drawn there can be compared with no treatment.
+        self.randomized = (
+            (self.action != MISSING) & (log.probabilities[:, 0] > 0) & (log.probabilities[:, 0] < 1)
+        )
+        if not self.randomized.any():
+            raise InputError(
+                f"{self.table.name} has no randomized decision: one that was available, with a probability "
+                "of treatment between 0 and 1. Check `available` and `probability` in the study file."
+            )
+        self._variables: dict[str, Variable] = {}
+
+    def sample(self, plan: AnalysisPlan) -> Sample:
+        if plan.scale == "ratio":
+            self._check_binary()
+        both = (
+            Terms.of([*map(self.variable, each)], self.randomized)
+            for each in (plan.moderators, plan.controls)
+        )
+        return Sample(self.log.participant, self.action, self.log.probabilities, self.outcome, *both)
+
+    def variable(self, name: str) -> Variable:
+        if name not in self._variables:
+            log, found = self.log, terms.state_column(self.study, name, self.log.features)
+            if found is None and not self.table.has(name):
+                found = terms.derived(self.study, name, log.features, log.participant)
+            if found is None:
+                self._check_is_earlier(name)
+                found = terms.of_column(self.columns([name]), name, self.layout.missing)
+            self._variables[name] = found
+        return self._variables[name]
+
+    def columns(self, names: Sequence[str], labels: Sequence[str] = ()) -> Rows:
+        """Further columns of the table, with a row for each of the log's."""
+        rows = concatenate(list(self.table.batches([self.layout.participant, *names], labels)))
+        places = np.searchsorted(rows.positions, self._records.row)
+        return replace(rows, frame=rows.frame[places], positions=self._records.row)
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        """Each participant's id."""
+        column, starts = self.layout.participant, np.unique(self.log.participant, return_index=True)[1]
+        return np.array([str(cell) for cell in self.columns([], [column]).frame[column].gather(starts)])
+
+    @cached_property
+    def decision_number(self) -> Variable:
+        return terms.decision_numbers(self.log.participant)
+
+    def later_outcome(self, lag: int) -> np.ndarray:
+        """That of the decision point `lag` after each, if none between them is missing from the table."""
+        later, runs = np.full(len(self.log), np.nan), np.cumsum(np.append(0, ~self.log.linked[:-1]))
+        later[:-lag] = np.where(runs[lag:] == runs[:-lag], self.outcome[lag:], np.nan)
+        return later
+
+    def final_outcome(self, column: str) -> np.ndarray:
+        """Each participant's one value, on all of their rows."""
+        rows = self.columns([column])
+        values = rows.numbers(column, self.layout.missing)
+        final = episode_outcomes(values, self.log.participant)
+        problem = "is not this participant's last value. An end-of-study outcome needs one value for each."
+        rows.require(~contradicts(values, final), column, problem)
+        return final
+
+    def dose_probabilities(self, stated: Any, option: str) -> np.ndarray:
+        """(rows, doses), from a number or a column for each dose. One number is shared out equally."""
+        n_doses, parts = self.study.n_actions - 1, [*stated] if isinstance(stated, list | tuple) else [stated]
+        numbers = [meaning(part) for part in parts]
+        if len(parts) == 1 and isinstance(numbers[0], float):
+            numbers = [numbers[0] / n_doses] * n_doses
+            parts *= n_doses
+        if len(parts) != n_doses:
+            raise InputError(
+                f"{option} needs one number, or a number or a column for each of {n_doses} dose(s)."
+            )
+        doses = np.empty((len(self._records.row), n_doses))
+        for dose, (part, number) in enumerate(zip(parts, numbers, strict=True)):
+            if not isinstance(number, float):
+                rows = self.columns([str(part)])
+                number = rows.numbers(str(part), self.layout.missing)
+                rows.require(~((number < 0) | (number > 1)), str(part), "is not between 0 and 1. Correct it.")
+            doses[:, dose] = number
+        if (doses < 0).any() or (doses.sum(axis=1) > 1 + 1e-9).any():
+            raise InputError(f"{option} is {stated!r}. Give probabilities, which add up to at most 1.")
+        return doses
+
+    def _known_probabilities(self, records: Records) -> np.ndarray:
+        """An analysis never estimates the probability of treatment: that would not be a randomized one."""
+        if records.probability is None:
+            raise InputError(
+                f"{self.table.name}: an analysis needs the probability of treatment. Name its column as "
+                "`probability` under [columns], or if it was always the same, state it: --probability 0.5."
+            )
+        known = ~np.isnan(records.probability)
+        if records.dose_probabilities is not None:
+            known &= ~np.isnan(records.dose_probabilities).any(axis=1)
+        drawn = known & records.available & (records.action != MISSING)
+        if drawn.any() and not fits_actions(records.action[drawn] > 0, records.probability[drawn]):
+            raise InputError(
+                f"{self.table.name}: the probabilities do not fit the actions. They must be those of "
+                "treatment, whichever action was drawn, and rows where none was possible must be marked "
+                "unavailable."
+            )
+        return known
+
+    def _check_is_earlier(self, name: str) -> None:
+        position = self.table.position(name)
+        for role, column in (("outcome", self.layout.reward), ("action", self.layout.action)):
+            if column and self.table.position(column) == position:
+                raise InputError(
+                    f"{quoted(name)} is the {role}. A moderator or a control must be known before the "
+                    "decision."
+                )
+
+    def _check_binary(self) -> None:
+        outcome = self.outcome
+        for at in np.flatnonzero(self.randomized & (outcome != 0) & (outcome != 1) & ~np.isnan(outcome))[:1]:
+            raise InputError(
+                f"{self.table.name}, row {self._records.row[at] + self._records.first_row}, column "
+                f"{quoted(self.layout.reward)}: {quoted(outcome[at])} is not 0 or 1, and a risk ratio needs "
+                "a "
+                'binary outcome. Use the scale "difference".'
+            )

@@ -1,0 +1,75 @@
+"""What an analysis finds, as plain records."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bhtpr.analysis.final.estimators import Kind
+from bhtpr.analysis.final.missing import MissingCount
+from bhtpr.study.sandwich import Coefficients
+
+INTERCEPT = "intercept"
+CLUSTERED, BOOTSTRAP = "clustered", "refitting bootstrap"
+
+
+class TermEffect(NamedTuple):
+    """One coefficient of one dose's effect against no treatment. A ratio is on the log scale."""
+
+    name: str
+    estimate: float
+    standard_error: float
+    low: float
+    high: float
+    p_value: float
+    action: str
+    degrees_of_freedom: int
+    clustered_standard_error: float  # before any allowance for the learner
+
+
+class Fit(NamedTuple):
+    """One model, fitted for each dose in turn."""
+
+    kind: Kind
+    effects: list[TermEffect]  # dose by dose, the intercept first
+    p_values: dict[str, float]  # for each dose, of the test that all of its coefficients are zero
+    intervals: str
+    participants: int
+    decisions: int
+    exploratory: bool = True
+
+
+class GroupEffect(NamedTuple):
+    """The average effect among some of the decisions."""
+
+    variable: str
+    group: str
+    effect: TermEffect
+
+
+class Missingness(NamedTuple):
+    by_action: list[MissingCount]
+    over_time: list[MissingCount]
+    effect_on_missing: list[TermEffect]  # of each dose, on the share of outcomes that are missing
+    weighted: Fit | None  # the main model, weighted for them; None if none is missing
+
+
+def term_effects(
+    action: str, names: Sequence[str], found: Coefficients, usual: Coefficients
+) -> list[TermEffect]:
+    rows = zip([INTERCEPT, *names], found.effects, usual.effects, strict=True)
+    return [
+        TermEffect(name, *each, action, found.freedom, plain.standard_error) for name, each, plain in rows
+    ]
+
+
+def as_plain(value: Any) -> Any:
+    """For JSON, with null for any number that is not finite."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {str(key): as_plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_plain(each) for each in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not np.isfinite(value) else value

@@ -1,0 +1,87 @@
+"""Did the policy learn? Its probabilities against those of reruns in which there is nothing to learn.
+
+Each question has its own reruns, which keep as much of the estimated effect as it takes for granted.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bhtpr.analysis.final.data import TrialData
+from bhtpr.analysis.final.outcome_model import OutcomeModel, coefficients, context_terms
+from bhtpr.analysis.final.reruns import EXACT, PolicyReruns, Randomization, RerunOptions, rank_p_value, repeat
+from bhtpr.engine.growing_log import GrowingLog
+
+SWEEPS = 3
+
+
+class RerunComparison(NamedTuple):
+    observed: float
+    p_value: float
+    reruns: list[float]
+
+
+class Learning(NamedTuple):
+    treatment: RerunComparison  # the mean probability of a dose, against no effect at all; two-sided
+    contexts: RerunComparison | None  # its spread across contexts, against one effect in all of them
+    people: RerunComparison  # its spread across people, against effects that differ by context alone
+
+
+class _Variation:
+    def __init__(self, data: TrialData, model: OutcomeModel, reruns: PolicyReruns) -> None:
+        self._study, self._participant, self._action = data.study, data.log.participant, data.action
+        self._reruns, self._effects = reruns, model.effects
+        self._average = self._effects[data.randomized].mean(axis=0)
+
+    def __call__(self, rng: np.random.Generator) -> list[float]:
+        found = self.of(self._reruns.draw(rng))
+        # Any other outcome has no effect of one decision to keep.
+        if self._study.reward.is_immediate:
+            kept = {1: np.broadcast_to(self._average, self._effects.shape)} if self._study.state else {}
+            for at, effects in (kept | {2: self._effects}).items():
+                found[at] = self.of(self._reruns.draw(rng, partial(self._shift, effects)))[at]
+        return found
+
+    def _shift(self, effects: np.ndarray, log: GrowingLog, rows: np.ndarray) -> np.ndarray:
+        places = self._reruns.in_table[rows]
+        return effects[places, log.rows["action"][rows]] - effects[places, self._action[places]]
+
+    def of(self, trial: Randomization) -> list[float]:
+        """The spreads are two parts of one additive fit, whose third is the policy in force."""
+        rows = np.flatnonzero(trial.followed)
+        terms, ones = context_terms(self._study, trial.features[rows], with_doses=True), np.ones(len(rows))
+
+        def group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+            return (np.bincount(groups, values) / np.bincount(groups).clip(1))[groups]
+
+        fits = [
+            partial(group_means, trial.policy[rows]),
+            lambda values: terms @ coefficients(terms, values, ones),
+            partial(group_means, self._participant[rows]),
+        ]
+        variances = np.zeros(len(fits))
+        for left in trial.probabilities[rows, 1:].T:
+            parts = np.zeros((len(fits), len(rows)))
+            for at, fit in list(enumerate(fits)) * SWEEPS:
+                step = fit(left)
+                left, parts[at] = left - step, parts[at] + step
+            variances += parts.var(axis=1)
+        return [float(1 - trial.probabilities[rows, 0].mean()), *np.sqrt(variances[1:]).tolist()]
+
+
+def learning(
+    data: TrialData, model: OutcomeModel, reruns: PolicyReruns, options: RerunOptions
+) -> Learning | None:
+    """None if the policy never varied."""
+    followed = reruns.observed.probabilities[reruns.observed.followed]
+    if not len(followed) or np.ptp(followed, axis=0).max() < EXACT:
+        return None
+    variation = _Variation(data, model, reruns)
+    again = np.array(repeat("Running with nothing to learn", variation, reruns, options))
+    treatment, contexts, people = (
+        RerunComparison(observed, rank_p_value(observed, values), values.tolist())
+        for observed, values in zip(variation.of(reruns.observed), again.T, strict=True)
+    )
+    either_way = 2 * min(treatment.p_value, rank_p_value(-treatment.observed, -again[:, 0]), 0.5)
+    return Learning(treatment._replace(p_value=either_way), contexts if data.study.state else None, people)

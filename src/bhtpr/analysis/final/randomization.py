@@ -1,0 +1,50 @@
+"""The test of no effect: the trial against reruns of its own policy, in which every outcome stays put."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bhtpr.analysis.final.data import TrialData
+from bhtpr.analysis.final.outcome_model import context_terms, residuals_without_actions
+from bhtpr.analysis.final.reruns import EXACT, Randomization, RerunOptions, Reruns, rank_p_value, repeat
+
+
+class ExactTest(NamedTuple):
+    p_value: float
+    is_exact: bool  # whether the policy, run on the logged actions, gave the logged probabilities
+    difference: float  # from those, on average
+    observed: float
+    reruns: list[float]
+
+
+class _Score:
+    """Over doses, the largest weighted difference from no treatment, in its clustered standard errors.
+
+    The residuals use no action, so under the null they are the same in every rerun.
+    """
+
+    def __init__(self, data: TrialData, reruns: Reruns) -> None:
+        self._participant, self._reruns = data.log.participant, reruns
+        terms = context_terms(data.study, data.log.features)
+        self._residuals = np.nan_to_num(residuals_without_actions(data, terms))
+
+    def __call__(self, rng: np.random.Generator) -> float:
+        return self.of(self._reruns.draw(rng))
+
+    def of(self, trial: Randomization) -> float:
+        chances, scores = trial.probabilities, [0.0]
+        weighted = self._residuals / np.maximum(chances[np.arange(len(chances)), trial.action], 1e-12)
+        for dose in range(1, chances.shape[1]):
+            signs = 1.0 * (trial.action == dose) - (trial.action == 0)
+            sums = np.bincount(self._participant, signs * weighted * (chances[:, [0, dose]] > 0).all(axis=1))
+            if (spread := np.linalg.norm(sums - sums.mean())) > 0:
+                scores.append(abs(sums.sum()) / spread)
+        return float(max(scores))
+
+
+def exact_test(data: TrialData, reruns: Reruns, options: RerunOptions) -> ExactTest:
+    score = _Score(data, reruns)
+    observed, again = score.of(reruns.observed), repeat("Testing for no effect", score, reruns, options)
+    return ExactTest(
+        rank_p_value(observed, again), reruns.difference < EXACT, reruns.difference, observed, again
+    )

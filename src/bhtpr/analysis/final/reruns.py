@@ -1,0 +1,137 @@
+"""Running a trial's randomization again, many times, on fresh draws."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bhtpr.analysis.final.courses import NoRerunsError, places_in
+from bhtpr.analysis.final.data import TrialData
+from bhtpr.engine.course import Course, Rerunner, Shift
+from bhtpr.engine.growing_log import Decisions
+from bhtpr.experiments.processes import Workers, one_thread
+from bhtpr.experiments.threads import progress_bar
+from bhtpr.kernels.cohort.deciding import FOLLOWED
+
+# The mean difference from the logged probabilities, up to which reruns count as exact, and are used at all.
+EXACT, NEAR = 1e-9, 0.05
+# A rerun's work is counted in updates of a small trial, of about a millisecond each.
+ROWS_FOR_AN_UPDATE, PEOPLE_FOR_AN_UPDATE, WORK_FOR_A_WORKER = 500, 200, 4000
+
+
+class Randomization(NamedTuple):
+    """Of the trial or of one rerun, in the order of the table."""
+
+    action: np.ndarray
+    probabilities: np.ndarray
+    features: np.ndarray
+    followed: np.ndarray  # whether the policy set the probabilities, and no cap, pause or run-in
+    policy: np.ndarray
+    outcome: np.ndarray
+
+
+def work_of(course: Course) -> float:
+    return (
+        course.n_updates * (1 + len(course.names) / PEOPLE_FOR_AN_UPDATE)
+        + len(course.decisions.rows) / ROWS_FOR_AN_UPDATE
+    )
+
+
+class PolicyReruns:
+    """The trial's own policy learns again from each rerun's actions."""
+
+    def __init__(self, data: TrialData, course: Course, remedy: str) -> None:
+        self.places, self._rerunner, self.work = places_in(course, data), Rerunner(course), work_of(course)
+        self.in_table = np.argsort(self.places)  # each row of the course, in the table
+        self.is_shareable = not any(change.own_policy for change in course.changes)
+        with one_thread():
+            again = self._rerunner.run(course.draws_for_logged_actions())
+        self.observed, drawn = (
+            self._ordered(again),
+            course.decisions.rows["available"] | again.rows["available"],
+        )
+        self.difference = float(
+            np.abs(again.probabilities - course.decisions.probabilities)[drawn].max(axis=1).mean()
+        )
+        if self.difference > NEAR:
+            raise NoRerunsError(
+                "The policy, run again on the logged actions, gives probabilities that differ from the "
+                f"logged ones by {self.difference:.2f} on average. {remedy}"
+            )
+        self.observed = self.observed._replace(action=data.action, probabilities=data.log.probabilities)
+
+    def draw(self, rng: np.random.Generator, shift: Shift | None = None) -> Randomization:
+        return self._ordered(self._rerunner.run(rng.random(len(self.places)), shift))
+
+    def _ordered(self, decisions: Decisions) -> Randomization:
+        rows, features, probabilities = (each.take(self.places, 0) for each in decisions)
+        followed = rows["reason"] == FOLLOWED
+        return Randomization(
+            rows["action"], probabilities, features, followed, rows["policy"], rows["outcome"]
+        )
+
+
+class ConstantReruns:
+    """For a table whose probabilities never varied, and so need no policy."""
+
+    difference, is_shareable = 0.0, True
+
+    def __init__(self, data: TrialData) -> None:
+        log, self._drawn = data.log, data.randomized
+        if np.ptp(log.probabilities[self._drawn], axis=0).max() > EXACT:
+            raise NoRerunsError(
+                "The probabilities varied, and only a trial's export or --db says by what rule."
+            )
+        probabilities = np.where(self._drawn[:, None], log.probabilities, np.eye(data.study.n_actions)[0])
+        policy, self.work = np.zeros(len(log), int), len(log) / ROWS_FOR_AN_UPDATE / 10
+        action = np.where(self._drawn, data.action, 0)
+        self.observed = Randomization(action, probabilities, log.features, self._drawn, policy, data.outcome)
+        # Draws go by id, so that the order of the table does not matter.
+        self._places = np.argsort(
+            np.argsort(np.argsort(np.argsort(data.names))[log.participant], kind="stable")
+        )
+
+    def draw(self, rng: np.random.Generator, shift: Shift | None = None) -> Randomization:
+        edges = self.observed.probabilities[self._drawn.argmax()].cumsum()[:-1]
+        return self.observed._replace(
+            action=self._drawn * np.searchsorted(edges, rng.random(len(self._drawn))[self._places])
+        )
+
+
+Reruns = PolicyReruns | ConstantReruns
+
+
+class RerunOptions(NamedTuple):
+    count: int
+    seed: int
+    workers: int
+    progress: bool
+
+
+def repeat(
+    label: str, measure: Callable[[np.random.Generator], Any], reruns: Reruns, options: RerunOptions
+) -> list:
+    """`measure` with each rerun's own generator. The result does not depend on the workers."""
+    worthwhile = int(reruns.work * options.count / WORK_FOR_A_WORKER) if reruns.is_shareable else 1
+    workers = max(min(options.workers, worthwhile), 1)
+    found = {}
+    with (
+        one_thread(),
+        Workers(partial(_numbered, measure, options.seed), workers) as pool,
+        progress_bar(label, options.count, options.progress) as advance,
+    ):
+        for number, result in pool.map(range(options.count)):
+            found[number] = result
+            advance(1)
+    return [found[number] for number in range(options.count)]
+
+
+def rank_p_value(observed: float, reruns: ArrayLike) -> float:
+    """The share at least as large, counting the trial itself. Values equal but for rounding are ties."""
+    return float(np.mean(np.append(reruns, observed) > observed - EXACT))
+
+
+def _numbered(measure: Callable[[np.random.Generator], Any], seed: int, number: int) -> tuple[int, Any]:
+    return number, measure(np.random.default_rng([seed, number]))
