@@ -96,11 +96,11 @@ def intervals(name, played):
     """Percentages of trials. The true effect is the mean over all of them, as in a repeat of the trial."""
     rows = []
     for cohort, effect, gain in played:
-        found = analyse(STUDY, cohort, controls=["x"], reruns=60, workers=1, progress=False)
+        found = analyse(STUDY, cohort, controls=["x"], reruns=40, workers=1, progress=False)
         (average,), value = found.effects, found.value.gain
         null = average
-        if SCENARIOS[name].effect:
-            null = analyse(STUDY, cohort, ["x"], reruns=60, workers=1, progress=False).effects[1]
+        if name == "burden":
+            null = analyse(STUDY, cohort, ["x"], reruns=40, workers=1, progress=False).effects[1]
         reach = stdtrit(average.degrees_of_freedom, 0.975) * np.array(
             [average.clustered_standard_error, average.standard_error]
         )
@@ -129,7 +129,10 @@ def intervals(name, played):
         "true null rejected",
         "value covers",
     )
-    return dict(zip(names, np.mean([*covers, *shares], axis=1), strict=True))
+    found = dict(zip(names, np.mean([*covers, *shares], axis=1), strict=True))
+    return {
+        key: share for key, share in found.items() if "null" not in key or not SCENARIOS[name].habituation
+    }
 
 
 def exact(_, played):

@@ -23,7 +23,8 @@ from bhtpr.study.sandwich import Effect, NoEstimateError, first_rows, standardiz
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
 
-SIGNIFICANCE = 0.05
+# Missing a dependence costs more than refitting in vain, so its test is lenient.
+SIGNIFICANCE = 0.1
 
 
 def dose_dependence(data: TrialData, model: OutcomeModel) -> list[Effect]:
