@@ -36,7 +36,7 @@ _EXPORTS = {
     "analysis.comparison": ["compare"],
     "analysis.sample_sizes": ["sample_size"],
     "analysing": ["analyse"],
-    "rehearsal": ["rehearse"],
+    "rehearsal": ["mock_trial", "rehearse"],
     "study.wcls": ["wcls"],
     "trial": ["Trial"],
 }

@@ -88,6 +88,7 @@ def analyse(
         lags,
         distal,
         against,
+        db is not None,
     )
 
 

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from bhtpr import __version__
-from bhtpr.cli import learning, paper, rehearse, study, sweep, trial
+from bhtpr.cli import analyse, learning, paper, rehearse, study, sweep, trial
 from bhtpr.errors import BhtprError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (learning, sweep, paper, study, rehearse, trial):
+for commands in (learning, sweep, paper, study, rehearse, trial, analyse):
     app.add_typer(commands.app)
 
 

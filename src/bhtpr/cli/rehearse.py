@@ -14,6 +14,20 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+Participants = Annotated[int, typer.Option(help="How many the trial will enrol.")]
+Decisions = Annotated[
+    int | None, typer.Option(help="Decision points for each.", show_default="the study's horizon")
+]
+Effect = Annotated[
+    str | None,
+    typer.Option(
+        help="Assume this effect: 2.5 in the outcome's unit, or 0.1sd. With commas, one for each dose.",
+        show_default="drawn from the previous study",
+    ),
+]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Workers = Annotated[int | None, typer.Option(help="Processes.", show_default="one for each core")]
+
 
 @app.command()
 def example(folder: Annotated[Path, typer.Argument(help="Where to write it.")]) -> None:
@@ -34,10 +48,8 @@ def rehearse(
         list[Path] | None,
         typer.Option("--previous", help="Another previous study's table, for the learners. May be repeated."),
     ] = None,
-    participants: Annotated[int, typer.Option(help="How many the trial will enrol.")] = 100,
-    decisions: Annotated[
-        int | None, typer.Option(help="Decision points for each.", show_default="the study's horizon")
-    ] = None,
+    participants: Participants = 100,
+    decisions: Decisions = None,
     runs: Annotated[
         int,
         typer.Option(
@@ -61,18 +73,12 @@ def rehearse(
         float | None,
         typer.Option(help="The share of decision points that allow treatment.", show_default="as before"),
     ] = None,
-    effect: Annotated[
-        str | None,
-        typer.Option(
-            help="Assume this effect: 2.5 in the outcome's unit, or 0.1sd. With commas, one for each dose.",
-            show_default="drawn from the previous study",
-        ),
-    ] = None,
+    effect: Effect = None,
     all_updates: Annotated[
         bool, typer.Option("--all-updates", help="Make every update that falls due, which is slower.")
     ] = False,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same result.")] = 0,
-    workers: Annotated[int | None, typer.Option(help="Processes.", show_default="one for each core")] = None,
+    seed: Seed = 0,
+    workers: Workers = None,
     out: Annotated[
         Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/rehearsal.html")
     ] = None,
@@ -106,6 +112,32 @@ def rehearse(
 
         write_rehearsal(rehearsal, page)
         typer.echo(f"Wrote {page}", err=as_json)
+
+
+@app.command("mock-trial")
+def mock_trial(
+    study: StudyFile,
+    previous: Annotated[
+        list[Path], typer.Argument(help="The previous studies. People are modelled on the first.")
+    ],
+    out: Annotated[Path, typer.Option(help="CSV, TSV or Parquet. Never overwritten.")],
+    participants: Participants = 100,
+    decisions: Decisions = None,
+    effect: Effect = None,
+    case: Annotated[str, typer.Option(help="One of the rehearsal's cases, such as effect-gone.")] = "right",
+    seed: Seed = 0,
+) -> None:
+    """Write one simulated trial's export, to try `bhtpr analyse` on before there are real data."""
+    from bhtpr.files.tables import write_table
+    from bhtpr.rehearsal import mock_trial as simulate
+
+    if out.exists():
+        raise InputError(f"{out} exists already. Choose another --out, or delete it.")
+    table = simulate(
+        study, previous, participants=participants, decisions=decisions, effect=effect, seed=seed, case=case
+    )
+    write_table(table, out)
+    typer.echo(f"Wrote {out}, with {len(table):,} simulated decisions.")
 
 
 @app.command("sample-size")

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from bhtpr import __version__
 from bhtpr.engine import batches
 from bhtpr.engine.course import Change, Course
-from bhtpr.engine.engine import REASONS, SECOND_OUTCOME, Engine, check_runnable, new_rows
-from bhtpr.engine.export import LOGGED, ContextTitles, context_column, fixed_columns
+from bhtpr.engine.engine import SECOND_OUTCOME, Engine, check_runnable, new_rows
+from bhtpr.engine.export import ContextTitles, context_column, decision_columns
 from bhtpr.engine.policy import Policy
 from bhtpr.engine.summary import summary_of
 from bhtpr.engine.tables import read_previous
@@ -23,7 +22,6 @@ from bhtpr.kernels.cohort.timelines import NONE
 from bhtpr.study.amendments import amended
 from bhtpr.study.context import TIME_ZONE
 from bhtpr.study.spec import Study
-from bhtpr.study.variables import MISSING
 
 logger = logging.getLogger("bhtpr")
 
@@ -151,22 +149,8 @@ class Cohort:
 
     def export(self) -> pl.DataFrame:
         """One row for each decision, as `bhtpr trial export` writes, by participant and time."""
-        rows, features, probabilities = self._engine.log.decisions
-        episodes = pl.Series([name for _, name in self._episodes], dtype=pl.String)
-        logged = {
-            "participant": pl.Series(list(self._participants), dtype=pl.String).gather(
-                rows["participant"].copy()
-            ),
-            "episode": episodes.gather(rows["episode"].copy()) if self.study.columns.episode else None,
-            "reward": pl.Series(rows["outcome"].copy(), nan_to_null=True),
-            "state": pl.Series(rows["state"].copy()).replace(MISSING, None),
-            "reason": pl.Series(REASONS, dtype=pl.String).gather(rows["reason"].copy()),
-            "version": pl.repeat(__version__, len(rows), eager=True),
-            "amendment": np.searchsorted(self._amendments, np.arange(len(rows)), side="right"),
-        }
-        logged |= {name: rows[name].copy() for name in ("time", "available", "action", "policy", "draw")}
-        frame = pl.DataFrame({name: logged.get(name) for name in LOGGED}).cast(LOGGED)
-        frame = fixed_columns(self.study, frame, probabilities, features)
+        names, episodes = list(self._participants), [name for _, name in self._episodes]
+        frame = decision_columns(self.study, self._engine.log.decisions, names, episodes, self._amendments)
         frame = frame.hstack(list(self._context_columns(frame.columns)))
         return frame.cast({pl.Null: pl.String}).sort("participant", "time")
 

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from bhtpr.engine.engine import FALLBACKS
+from bhtpr import __version__
+from bhtpr.engine.engine import FALLBACKS, REASONS
+from bhtpr.engine.growing_log import Decisions
 from bhtpr.files.headers import simplified
 from bhtpr.study.reading.layout import EXPORT_MARK, EXPORT_VERSION, export_name
 from bhtpr.study.spec import Study
+from bhtpr.study.variables import MISSING
 
 # Values under yet more names go together, as JSON, in one last column.
 MOST_CONTEXT_COLUMNS = 1000
@@ -63,6 +66,29 @@ def fixed_columns(
         pl.repeat(EXPORT_VERSION, pl.len(), dtype=pl.Int8).alias(EXPORT_MARK),
         *(pl.Series(name, features[:, at], nan_to_null=True) for name, at in derived),
     )
+
+
+def decision_columns(
+    study: Study, decisions: Decisions, names: list[str], episodes: list[str], amendments: Sequence[int] = ()
+) -> pl.DataFrame:
+    """The same from an engine's log. `amendments` are how many decisions came before each."""
+    rows, features, probabilities = decisions
+
+    def named(texts: Sequence[str | None], field: str) -> pl.Series:
+        return pl.Series(texts, dtype=pl.String).gather(rows[field].copy())
+
+    logged = {
+        "participant": named(names, "participant"),
+        "episode": named(episodes, "episode") if study.columns.episode else None,
+        "reward": pl.Series(rows["outcome"].copy(), nan_to_null=True),
+        "state": pl.Series(rows["state"].copy()).replace(MISSING, None),
+        "reason": named(REASONS, "reason"),
+        "version": pl.repeat(__version__, len(rows), eager=True),
+        "amendment": np.searchsorted(amendments, np.arange(len(rows)), side="right"),
+    }
+    logged |= {name: rows[name].copy() for name in ("time", "available", "action", "policy", "draw")}
+    frame = pl.DataFrame({name: logged.get(name) for name in LOGGED}).cast(LOGGED)
+    return fixed_columns(study, frame, probabilities, features)
 
 
 class ContextTitles:

@@ -1,7 +1,7 @@
 """Simulating a planned trial: participants modelled on a previous study, and a driver over the engine."""
 
-from bhtpr.rehearsal.one_trial import rehearse_once
+from bhtpr.rehearsal.one_trial import mock_trial, rehearse_once
 from bhtpr.rehearsal.results import Rehearsal
 from bhtpr.rehearsal.running import rehearse
 
-__all__ = ["Rehearsal", "rehearse", "rehearse_once"]
+__all__ = ["Rehearsal", "mock_trial", "rehearse", "rehearse_once"]

@@ -8,14 +8,15 @@ import numpy as np
 import polars as pl
 
 from bhtpr.engine.batches import as_logged, draws_of
-from bhtpr.engine.engine import REASONS, Reason
-from bhtpr.engine.export import context_column
+from bhtpr.engine.engine import REASONS, Engine, Reason
+from bhtpr.engine.export import context_column, decision_columns
 from bhtpr.engine.growing_log import Decisions
 from bhtpr.errors import InputError
-from bhtpr.rehearsal.design import TrialDesign, read_tables
+from bhtpr.rehearsal.design import Timetable, TrialDesign, read_tables
 from bhtpr.rehearsal.driver import run_trials
 from bhtpr.rehearsal.trials import TrialSimulator
 from bhtpr.rehearsal.world.cases import CASES
+from bhtpr.study.reading.layout import export_name
 from bhtpr.study.spec import Study
 
 
@@ -39,25 +40,9 @@ def rehearse_once(
     its last row and any update there. `available` is before dose caps. `draws(participant, time)` may give
     each decision's uniform number; `time` is its index, or microseconds since 1970.
     """
-    if case not in CASES:
-        raise InputError(f"There is no case {case!r}. Choose from {', '.join(CASES)}.")
-    study = Study.of(study)
-    tables = read_tables(study, previous)
-    design = TrialDesign.of(
-        study, tables[0], participants, decisions, enrolment, availability, seed, all_updates
-    )
-    size = design.participants
-    simulator = TrialSimulator(study, tables, design, effect)
-    timetable, engine = simulator.timetable(size), simulator.new_engine(study.policy.method)
-    names, count = pl.Series(timetable.participant).cast(pl.String), len(timetable)
-    if draws is None:
-        uniforms = simulator.draws(0, size)
-    else:
-        uniforms = draws_of(list(map(draws, names, timetable.time.tolist())), count)
-    run_trials(
-        [engine], simulator.participants(0, simulator.draw_world(0), size, [CASES[case]]), timetable, uniforms
-    )
-
+    design = participants, decisions, enrolment, availability, seed, all_updates
+    engine, timetable = _first_trial(Study.of(study), previous, design, effect, case, draws)
+    study, names, count = engine.study, pl.Series(timetable.participant).cast(pl.String), len(timetable)
     rows, _, probabilities = logged = engine.log.decisions
     reason = pl.Series(REASONS, dtype=pl.String).gather(rows["reason"].copy())
     return pl.DataFrame(
@@ -69,7 +54,7 @@ def rehearse_once(
             ),
             "context": _contexts(study, logged),
             "available": reason.ne_missing(Reason.UNAVAILABLE.value),
-            "draw": uniforms,
+            "draw": rows["draw"].copy(),
             "action": rows["action"].astype(np.int64),
             "probabilities": probabilities,
             "reason": reason,
@@ -77,6 +62,52 @@ def rehearse_once(
             "update": np.isin(np.arange(1, count + 1), timetable.updates),
         }
     )
+
+
+def mock_trial(
+    study: Study | str | Path,
+    previous: Any,
+    *,
+    participants: int = 100,
+    decisions: int | None = None,
+    effect: Any = None,
+    seed: int = 0,
+    case: str = "right",
+) -> pl.DataFrame:
+    """One simulated trial's export, on which to try an analysis before there are real data."""
+    study = Study.of(study)
+    engine, _ = _first_trial(study, previous, (participants, decisions, None, None, seed, True), effect, case)
+    logged = engine.log.decisions
+    names = [f"mock{number + 1:0{len(str(participants))}}" for number in range(participants)]
+    frame = decision_columns(study, logged, names, [*map(str, range(logged.rows["episode"].max() + 1))])
+    if study.context_columns:
+        contexts = _contexts(study, logged).struct.unnest()
+        frame = frame.hstack([contexts[name].alias(export_name(name)) for name in study.context_columns])
+    return frame.sort("participant", "time")
+
+
+def _first_trial(
+    study: Study,
+    previous: Any,
+    design: tuple,
+    effect: Any,
+    case: str,
+    draws: Callable[[str, int], float] | None = None,
+) -> tuple[Engine, Timetable]:
+    if case not in CASES:
+        raise InputError(f"There is no case {case!r}. Choose from {', '.join(CASES)}.")
+    tables = read_tables(study, previous)
+    simulator = TrialSimulator(study, tables, TrialDesign.of(study, tables[0], *design), effect)
+    size = simulator.design.participants
+    timetable, engine = simulator.timetable(size), simulator.new_engine(study.policy.method)
+    if draws is None:
+        uniforms = simulator.draws(0, size)
+    else:
+        asked = map(draws, map(str, timetable.participant.tolist()), timetable.time.tolist())
+        uniforms = draws_of(list(asked), len(timetable))
+    people = simulator.participants(0, simulator.draw_world(0), size, [CASES[case]])
+    run_trials([engine], people, timetable, uniforms)
+    return engine, timetable
 
 
 def _contexts(study: Study, logged: Decisions) -> pl.Series:

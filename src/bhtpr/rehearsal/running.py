@@ -16,9 +16,9 @@ from bhtpr.experiments.threads import count_workers, progress_bar
 from bhtpr.rehearsal import sizing
 from bhtpr.rehearsal.design import TrialDesign, read_tables
 from bhtpr.rehearsal.findings import PilotSummary
+from bhtpr.rehearsal.primary import DoseResult
 from bhtpr.rehearsal.results import Rehearsal
 from bhtpr.rehearsal.trials import (
-    DoseResult,
     RunRequest,
     TrialResult,
     TrialSimulator,

@@ -9,15 +9,14 @@ from bhtpr.engine.engine import Engine, Learned
 from bhtpr.engine.policy import policy_class
 from bhtpr.engine.summary import trust_in
 from bhtpr.engine.tables import FinishedStudy
-from bhtpr.errors import InputError
 from bhtpr.rehearsal.design import Timetable, TrialDesign
 from bhtpr.rehearsal.driver import run_trials
+from bhtpr.rehearsal.primary import check_plan, primary_analyses
 from bhtpr.rehearsal.world.cases import ALL_CASES, Case
 from bhtpr.rehearsal.world.participants import SimulatedParticipants
 from bhtpr.rehearsal.world.population import DrawnWorld, Population
 from bhtpr.study.protocol import method_names
 from bhtpr.study.spec import Study
-from bhtpr.study.wcls import wcls
 
 # From the plainest on. Any other method follows these.
 METHOD_ORDER = ("fixed", "no-transfer", "pooled", "bhtpr", "mixture")
@@ -43,16 +42,6 @@ class TrialResult(NamedTuple):
     effective_size: float  # of the previous studies, in the last policy
 
 
-class DoseResult(NamedTuple):
-    """The primary analysis of one dose against no treatment. NaN with no estimate or no known truth."""
-
-    estimate: float = np.nan
-    standard_error: float = np.nan
-    p_value: float = np.nan
-    true_effect: float = np.nan
-    missed: float = np.nan  # 1 if the 95% interval leaves out the true effect
-
-
 def column_for(name: str, dose: int) -> str:
     """The first dose's columns have plain names, and the others end in the action's position."""
     return name if dose == 1 else f"{name}_{dose}"
@@ -64,6 +53,7 @@ class TrialSimulator:
     def __init__(
         self, study: Study, previous: Sequence[FinishedStudy], design: TrialDesign, effect: Any = None
     ) -> None:
+        check_plan(study, previous[0].log)
         self.study, self.design = study, design
         self.population = Population(study, previous[0], design.availability, effect)
         self.methods = list(dict.fromkeys([*METHOD_ORDER, *method_names()]))
@@ -134,7 +124,8 @@ class TrialSimulator:
             for engine, outcomes, left, effects in zip(
                 engines, people.outcomes, people.dropped_out, people.effects, strict=True
             ):
-                analyses = (value for each in self._primary_analyses(engine, effects) for value in each)
+                doses = primary_analyses(engine, effects, self.population.baseline.predict)
+                analyses = (value for each in doses for value in each)
                 yield (*self._result(engine, outcomes[~np.isnan(outcomes)], left), *analyses)
 
     def _result(self, engine: Engine, outcomes: np.ndarray, dropped_out: np.ndarray) -> TrialResult:
@@ -148,34 +139,6 @@ class TrialSimulator:
             dropout=dropped_out.mean(),
             effective_size=effective_size(engine.in_force),
         )
-
-    def _primary_analyses(self, engine: Engine, effects: np.ndarray) -> Iterator[DoseResult]:
-        """Each dose against no treatment, controlling for the outcome that the previous study predicts."""
-        study, (rows, features, probabilities) = self.study, engine.log.decisions
-        outcome, action = rows["outcome"], rows["action"]
-        if not study.reward.is_immediate:
-            log = engine.log.view(np.arange(len(rows)), np.full(len(rows), engine.last_entry))
-            outcome = log.outcome
-            if study.known_rewards is not None:
-                outcome = np.append(np.array(study.known_rewards)[:, 0], np.nan)[log.next_state(study)]
-        controls, fallback = self.population.baseline.predict(features), engine.limits[-1]
-        for dose in range(1, study.n_actions):
-            used = np.flatnonzero(rows["available"] & ((action == 0) | (action == dose)))
-            try:
-                found = wcls(
-                    rows["participant"][used],
-                    action[used] == dose,
-                    probabilities[used, dose] / (probabilities[used, 0] + probabilities[used, dose]),
-                    outcome[used],
-                    controls=controls[used],
-                    numerator=fallback[dose] / (fallback[0] + fallback[dose]),
-                )
-            except InputError:  # Too few participants, or outcomes that never vary.
-                yield DoseResult()
-                continue
-            truth = effects[used, dose - 1].mean()
-            missed = np.nan if np.isnan(truth) else float(not found.low <= truth <= found.high)
-            yield DoseResult(found.estimate, found.standard_error, found.p_value, truth, missed)
 
 
 def effective_size(learned: Learned) -> float:

@@ -1,7 +1,7 @@
 """The words and scales that the inspection and the comparison share."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,11 @@ COMPARISONS = "outcomes from draws between that dose and no treatment"
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], word: str) -> str:
+    *others, last = items or [""]
+    return f"{', '.join(others)} {word} {last}" if others else last
 
 
 def amount(value: float) -> str:

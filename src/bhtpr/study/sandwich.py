@@ -29,7 +29,7 @@ class Effect(NamedTuple):
     def of(cls, estimate: float, error: float, freedom: float) -> "Effect":
         margin = float(stdtrit(freedom, 0.975)) * error
         p_value = float(2 * stdtr(freedom, -abs(estimate) / error)) if error else float(not estimate)
-        return cls(*map(float, (estimate, error, estimate - margin, estimate + margin)), p_value)
+        return cls(*map(float, (estimate, error, estimate - margin, estimate + margin, p_value)))
 
 
 class Coefficients(NamedTuple):

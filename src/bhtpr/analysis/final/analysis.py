@@ -33,6 +33,10 @@ from bhtpr.study.sandwich import Effect, NoEstimateError
 
 RANGES, PERIODS, MOST_PLOTTED, MOST_GROUPS = 4, 6, 6, 12
 FEWEST_REPLICATES = 10
+IN_JSON = [
+    *("effects", "main", "primary", "delayed", "distal", "dose_dependence", "by_moderator", "over_time"),
+    *("left_out", "missing", "value", "exact_test", "learning", "why_no_reruns", "notes"),
+]
 
 
 class Analysis:
@@ -48,9 +52,11 @@ class Analysis:
         lags: Sequence[int],
         distal: str | None,
         against: Any,
+        is_frozen: bool,
     ) -> None:
         self.data, self.study, self.plan, self.fixed_plan = data, data.study, plan, fixed
         self.options, self._find_reruns, self.distal_column = options, find_reruns, distal
+        self.is_frozen = is_frozen  # whether the study came from the trial's database
         if against is not None:
             other_probabilities(data, against)
         elif self.is_adaptive:
@@ -74,8 +80,14 @@ class Analysis:
         is_primary = fixed is not None and fixed.is_same(plan)
         self.main = self._allowing_for_learner(sample, plan)._replace(exploratory=not is_primary)
         self.primary = self.main if is_primary else None
+        self.notes = list(data.notes)
         if fixed and not is_primary:
-            self.primary = self._allowing_for_learner(data.sample(fixed), fixed)._replace(exploratory=False)
+            try:
+                self.primary = self._allowing_for_learner(data.sample(fixed), fixed)._replace(
+                    exploratory=False
+                )
+            except InputError as error:  # A frozen plan must not stop every other analysis.
+                self.notes.append(f"The primary analysis could not be made. {error}")
 
     @property
     def effects(self) -> list[TermEffect]:
@@ -165,23 +177,12 @@ class Analysis:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain values. This makes the reruns."""
-        names = (
-            "effects",
-            "main",
-            "primary",
-            "delayed",
-            "distal",
-            "dose_dependence",
-            "by_moderator",
-            "over_time",
-        )
-        names += ("left_out", "missing", "value", "exact_test", "learning", "why_no_reruns")
         found = {"version": __version__, "study": self.study.name, "seed": self.options.seed}
         found |= {
             "plan": self.plan.model_dump(),
             "primary_plan": self.fixed_plan and self.fixed_plan.model_dump(),
         }
-        return as_plain(found | {name: getattr(self, name) for name in names} | {"notes": self.data.notes})
+        return as_plain(found | {name: getattr(self, name) for name in IN_JSON})
 
     @cached_property
     def _model(self) -> OutcomeModel:
@@ -203,7 +204,7 @@ class Analysis:
         if not self.learner_matters or not isinstance(self._reruns, PolicyReruns):
             return usual
         world = bootstrap.FittedWorld.of(self.data, self._model, self.dose_dependence)
-        options = self.options._replace(count=max(self.options.count // 2, FEWEST_REPLICATES))
+        options = self.options._replace(reruns=max(self.options.reruns // 2, FEWEST_REPLICATES))
         factors = bootstrap.variance_factors(self.study, world, self._reruns, sample, plan.numerator, options)
         return self._fit(sample, plan, usual.kind, factors=factors)
 

@@ -72,11 +72,13 @@ class TrialData:
     def sample(self, plan: AnalysisPlan) -> Sample:
         if plan.scale == "ratio":
             self._check_binary()
-        both = (
+        moderators, controls = (
             Terms.of([*map(self.variable, each)], self.randomized)
             for each in (plan.moderators, plan.controls)
         )
-        return Sample(self.log.participant, self.action, self.log.probabilities, self.outcome, *both)
+        return Sample(
+            self.log.participant, self.action, self.log.probabilities, self.outcome, moderators, controls
+        )
 
     def variable(self, name: str) -> Variable:
         if name not in self._variables:
@@ -133,14 +135,16 @@ class TrialData:
             )
         doses = np.empty((len(self._records.row), n_doses))
         for dose, (part, number) in enumerate(zip(parts, numbers, strict=True)):
-            if not isinstance(number, float):
-                rows = self.columns([str(part)])
-                number = rows.numbers(str(part), self.layout.missing)
-                rows.require(~((number < 0) | (number > 1)), str(part), "is not between 0 and 1. Correct it.")
-            doses[:, dose] = number
+            doses[:, dose] = number if isinstance(number, float) else self._probabilities_in(str(part))
         if (doses < 0).any() or (doses.sum(axis=1) > 1 + 1e-9).any():
             raise InputError(f"{option} is {stated!r}. Give probabilities, which add up to at most 1.")
         return doses
+
+    def _probabilities_in(self, column: str) -> np.ndarray:
+        rows = self.columns([column])
+        values = rows.numbers(column, self.layout.missing)
+        rows.require(~((values < 0) | (values > 1)), column, "is not between 0 and 1. Correct it.")
+        return values
 
     def _known_probabilities(self, records: Records) -> np.ndarray:
         """An analysis never estimates the probability of treatment: that would not be a randomized one."""

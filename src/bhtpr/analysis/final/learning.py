@@ -3,6 +3,7 @@
 Each question has its own reruns, which keep as much of the estimated effect as it takes for granted.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ class _Variation:
         def group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
             return (np.bincount(groups, values) / np.bincount(groups).clip(1))[groups]
 
-        fits = [
+        fits: list[Callable[[np.ndarray], np.ndarray]] = [
             partial(group_means, trial.policy[rows]),
             lambda values: terms @ coefficients(terms, values, ones),
             partial(group_means, self._participant[rows]),

@@ -104,7 +104,7 @@ Reruns = PolicyReruns | ConstantReruns
 
 
 class RerunOptions(NamedTuple):
-    count: int
+    reruns: int
     seed: int
     workers: int
     progress: bool
@@ -114,18 +114,18 @@ def repeat(
     label: str, measure: Callable[[np.random.Generator], Any], reruns: Reruns, options: RerunOptions
 ) -> list:
     """`measure` with each rerun's own generator. The result does not depend on the workers."""
-    worthwhile = int(reruns.work * options.count / WORK_FOR_A_WORKER) if reruns.is_shareable else 1
+    worthwhile = int(reruns.work * options.reruns / WORK_FOR_A_WORKER) if reruns.is_shareable else 1
     workers = max(min(options.workers, worthwhile), 1)
     found = {}
     with (
         one_thread(),
         Workers(partial(_numbered, measure, options.seed), workers) as pool,
-        progress_bar(label, options.count, options.progress) as advance,
+        progress_bar(label, options.reruns, options.progress) as advance,
     ):
-        for number, result in pool.map(range(options.count)):
+        for number, result in pool.map(range(options.reruns)):
             found[number] = result
             advance(1)
-    return [found[number] for number in range(options.count)]
+    return [found[number] for number in range(options.reruns)]
 
 
 def rank_p_value(observed: float, reruns: ArrayLike) -> float:

@@ -53,7 +53,7 @@ class Terms(NamedTuple):
         """A category's reference is its first level that occurs in `rows`. Each other has an indicator."""
         found: list[tuple[str, Variable, int | None]] = []
         for each in variables:
-            seen = np.unique(each.values[rows & ~np.isnan(each.values)]).astype(int) if each.levels else []
+            seen = np.unique(each.values[rows & ~np.isnan(each.values)] if each.levels else []).astype(int)
             if len(seen) > MAX_LEVELS:
                 raise InputError(_too_many_levels(each.name))
             indicators = [(f"{each.name}: {each.levels[level]}", each, level) for level in seen[1:]]
