@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 from playwright.sync_api import sync_playwright
 
-from bhtpr import Trial, compare, inspect, rehearse
+from bhtpr import Trial, analyse, compare, inspect, mock_trial, rehearse
 from bhtpr.experiments.paper.reproduction import Plan, reproduce
+from bhtpr.report.analysis import write_analysis
 from bhtpr.report.comparison import write_comparison
 from bhtpr.report.inspection import write_inspection
 from bhtpr.report.paper import PAGE, write_reproduction
@@ -49,6 +50,11 @@ def pages(tmp_path_factory):
     write_comparison(compare(study, old, new), folder / "comparison.html")
     found = rehearse(study, old, participants=10, decisions=10, runs=3, sizes=[20])
     write_rehearsal(found, folder / "rehearsal.html")
+    export = mock_trial(study, old, participants=20, decisions=20)
+    export = export.with_columns(reward=pl.when(pl.col("draw") * 99 % 1 > 0.1).then("reward"))
+    write_analysis(
+        analyse(study, export, NAMES["s"], previous=old, lags=[1], reruns=5), folder / "analysis.html"
+    )
     with Trial.create(study, old, db=folder / "trial.db", keep_schedule=False) as trial:
         for time, context in enumerate(
             new.select(NAMES["s"], NAMES["x"]).head(5).cast(pl.Float64).to_dicts()
@@ -67,7 +73,7 @@ def browser(chromium):
 
 @pytest.mark.parametrize("media", MEDIA)
 @pytest.mark.parametrize(
-    "name", ["inspection.html", "comparison.html", "rehearsal.html", "monitoring.html", PAGE]
+    "name", ["inspection.html", "comparison.html", "rehearsal.html", "monitoring.html", "analysis.html", PAGE]
 )
 def test_nothing_is_cut_off_and_plots_keep_their_size(browser, pages, name, media):
     (width, least), complaints = MEDIA[media], []

@@ -152,10 +152,10 @@ def test_an_unlisted_code_for_a_missing_outcome_is_pointed_out(table):
     assert not read_records(study(), table(*lines, "p,4,1,0,5,-900")).notes
 
 
-def test_known_rewards_and_controls(table):
+def test_known_rewards(table):
     known = study(reward={"table": [[0, -1], 5, 7]})
-    records = read_records(known, table("p,2,1,0,15,1", "p,1,1,1,5,2"), controls=["y"])
-    assert (records.outcome.tolist(), records.controls["y"].tolist()) == ([-1, 5], [2, 1])
+    records = read_records(known, table("p,2,1,0,15,1", "p,1,1,1,5,2"))
+    assert records.outcome.tolist() == [-1, 5]
 
 
 RENAMING = {

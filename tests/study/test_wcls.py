@@ -63,7 +63,7 @@ def test_offsets_redundant_controls_and_unusable_rows_change_nothing():
         ({"probability": 1.0}, "index 0, probability"),
         ({"action": 2}, "action must be"),
         ({"action": 0}, "no estimate"),
-        ({"participant": 0}, "no estimate"),
+        ({"participant": 0}, "too few"),
         ({"outcome": np.ones(300)}, "no estimate"),
         ({"outcome": np.ones(5)}, "one entry for each"),
         ({"controls": np.full(300, np.nan)}, "finite"),

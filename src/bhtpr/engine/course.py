@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bhtpr.engine.engine import REASONS, Engine, Reason
+from bhtpr.engine.engine import Engine
 from bhtpr.engine.growing_log import Decisions, GrowingLog
 from bhtpr.engine.log import Log
 from bhtpr.engine.policy import Policy, policy_class
+from bhtpr.kernels.cohort.deciding import UNAVAILABLE, WITHDRAWN
 from bhtpr.study.spec import Study
 
 # What to add to the logged outcomes of these rows of a rerun's log.
 Shift = Callable[[GrowingLog, np.ndarray], np.ndarray]
-_RULED_OUT = [REASONS.index(reason) for reason in (Reason.UNAVAILABLE, Reason.WITHDRAWN)]
 
 
 class Change(NamedTuple):
@@ -64,13 +64,16 @@ class Rerunner:
     def __init__(self, course: Course) -> None:
         self.course, rows = course, course.decisions.rows
         self._asked = rows.copy()
-        self._asked["available"] = ~np.isin(rows["reason"], _RULED_OUT)
+        self._asked["available"] = rows["reason"] != UNAVAILABLE
+        left = rows[rows["reason"] == WITHDRAWN]
+        left = left[np.unique(left["participant"], return_index=True)[1]]
+        self._withdrawals = dict(zip((left["entry"] - 1).tolist(), left["participant"].tolist(), strict=True))
         self._changes: dict[int, list[Change]] = {}
         for change in course.changes:
             self._changes.setdefault(change.entry, []).append(change)
         last = max(rows["entry"].max(initial=0), course.outcomes["entry"].max(initial=0))
         learned = (change.through or 0 for change in course.changes)
-        cuts = sorted({*self._changes, *learned, *_dependencies(course), int(last)})
+        cuts = sorted({*self._changes, *self._withdrawals, *learned, *_dependencies(course), int(last)})
         ends = (np.searchsorted(each["entry"], cuts, "right").tolist() for each in (rows, course.outcomes))
         self._cuts = list(zip(cuts, *ends, strict=True))
         self._policies: dict[int, Policy] = {}
@@ -94,6 +97,8 @@ class Rerunner:
                 chosen = outcomes["row"].astype(np.int64)
                 engine.log_outcomes(chosen, outcomes["value"] + (shift(engine.log, chosen) if shift else 0.0))
             entries[cut] = engine.last_entry
+            if cut in self._withdrawals:
+                engine.log.participants["withdrawn"][self._withdrawals[cut]] = True
             for change in self._changes.get(cut, ()):
                 engine.pause = change.pause
                 if change.study is not engine.study:

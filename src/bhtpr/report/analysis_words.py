@@ -29,11 +29,11 @@ Table = tuple[list[str], list[list[str]]]
 
 
 def p_value(value: float) -> str:
-    return "< 0.001" if value < 0.001 else f"{value:.3f}" if value < 0.1 else f"{value:.2f}"
+    return "<0.001" if value < 0.001 else f"{value:.3f}" if value < 0.1 else f"{value:.2f}"
 
 
 def with_p(value: float) -> str:
-    return f"p {'= ' * (value >= 0.001)}{p_value(value)}"
+    return "p < 0.001" if value < 0.001 else f"p = {p_value(value)}"
 
 
 def interval(effect: TermEffect | Effect, ratio: bool = False, lead: str = "") -> str:
@@ -82,12 +82,11 @@ class Words:
         where = "was frozen with the trial" if self._found.is_frozen else "is the one in the study file"
         return f"This analysis {where}. Everything after it is exploratory."
 
-    def table(self, fits: Sequence[tuple[str, Fit]], heading: str = "") -> Table:
-        """A row for each coefficient. With a `heading`, a first column holds each fit's label."""
+    def table(self, fits: Sequence[tuple[str, Fit]], heading: str = "Term") -> Table:
+        """A row for each coefficient, after its fit's label if it has one."""
         rows = [
             [
-                *[label] * bool(heading),
-                self._term(each, fit),
+                f"{label}: " * bool(label) + self._term(each, fit),
                 interval(each, fit.kind == "ratio"),
                 p_value(each.p_value),
             ]
@@ -95,7 +94,7 @@ class Words:
             for each in fit.effects
         ]
         size = "Risk ratio" if fits[0][1].kind == "ratio" else "Effect"
-        return [*[heading] * bool(heading), "Term", f"{size} (95% interval)", "p"], rows
+        return [heading, f"{size} (95% interval)", "p"], rows
 
     def how_to_read(self, fit: Fit) -> str:
         if len(fit.effects) == len(fit.p_values):
@@ -223,8 +222,8 @@ class Words:
         )
 
     def later_table(self) -> Table | None:
-        fits = [(counted(lag, "decision point"), fit) for lag, fit in self._found.delayed.items()]
-        return self.table(fits, "Later by") if fits else None
+        fits = [(f"{lag:,} later", fit) for lag, fit in self._found.delayed.items()]
+        return self.table(fits, "Decision points") if fits else None
 
     def left_out(self) -> list[str]:
         reasons = [f"{count:,} ({reason})" for reason, count in self._found.left_out.items()]
@@ -237,10 +236,17 @@ class Words:
         moderated = f", moderated by {listed(plan.moderators, 'and')}" if plan.moderators else ""
         controlled = f", with {listed(plan.controls, 'and')} as control variables" if plan.controls else ""
         corrected = fit.kind == "ratio" or (fit.kind == "difference" and fit.participants <= SMALL_SAMPLE)
+        status = (
+            "exploratory"
+            if fit.exploratory
+            else "fixed before the trial began"
+            if found.is_frozen
+            else "that of the study file"
+        )
         sentences = [
             f"We estimated the causal excursion effects of {listed(list(fit.p_values), 'and')} on "
             f"{self.outcome}, against no treatment{moderated}, {ESTIMATORS[fit.kind]}{controlled}.",
-            f"The analysis was {'not ' * fit.exploratory}specified in advance, and used the logged "
+            f"The analysis was {status}, and used the logged "
             f"randomization probabilities of {counted(fit.decisions, 'decision')} with an outcome, from "
             f"{fit.participants:,} participants.",
             "Standard errors were clustered by "

@@ -19,6 +19,8 @@ from bhtpr.kernels.cohort.deciding import FOLLOWED
 EXACT, NEAR = 1e-9, 0.05
 # A rerun's work is counted in updates of a small trial, of about a millisecond each.
 ROWS_FOR_AN_UPDATE, PEOPLE_FOR_AN_UPDATE, WORK_FOR_A_WORKER = 500, 200, 4000
+# Keeps the reruns' draws apart from those of a simulated trial with the same seed.
+STREAM = int.from_bytes(b"reruns")
 
 
 class Randomization(NamedTuple):
@@ -134,4 +136,4 @@ def rank_p_value(observed: float, reruns: ArrayLike) -> float:
 
 
 def _numbered(measure: Callable[[np.random.Generator], Any], seed: int, number: int) -> tuple[int, Any]:
-    return number, measure(np.random.default_rng([seed, number]))
+    return number, measure(np.random.default_rng([STREAM, seed, number]))
