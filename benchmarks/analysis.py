@@ -2,10 +2,10 @@
 
     python -m benchmarks.analysis
 
-Both start from a frame in memory. The peer's time includes building its weights and design, but no checks.
+Both start from the same arrays, and choose the rows, weigh them and build the design. `analyse` as a whole
+also reads, checks and sorts a frame, which the peer does not.
 """
 
-import resource
 import subprocess
 import sys
 import tempfile
@@ -17,6 +17,9 @@ import polars as pl
 import statsmodels.api as sm
 
 from bhtpr import Study, analyse
+from bhtpr.analysis.final.data import TrialData
+from bhtpr.analysis.final.estimators import estimate
+from bhtpr.study.analysis_plan import AnalysisPlan
 
 STUDY = """
 actions = [0, 1]
@@ -24,6 +27,12 @@ columns = {participant = "id", time = "t", action = "a", probability = "p", avai
 state = [{column = "home", levels = [0, 1]}, {column = "steps"}]
 reward = {column = "y"}
 """
+WITH_PEAK = """
+import atexit, bhtpr.cli
+atexit.register(lambda: print(*(line for line in open("/proc/self/status") if line.startswith("VmHWM"))))
+bhtpr.cli.main()
+"""
+PLAN = AnalysisPlan(moderators=["home"], controls=["steps"])
 SIZES = (37, 210), (100, 140), (300, 300), (2000, 500)
 
 
@@ -38,14 +47,21 @@ def table_of(people, points):
     return pl.DataFrame(columns | {"p": p, "a": 1 * a, "y": y}, nan_to_null=True)
 
 
-def ours(study, table):
-    return [each[1:3] for each in analyse(study, table, ["home"], ["steps"], reruns=0).effects]
+def whole(study, table):
+    return [each[1:3] for each in analyse(study, table, PLAN.moderators, PLAN.controls).effects]
 
 
-def peer(_, table):
+def ours(sample):
+    return [each[:2] for each in estimate(sample, 1, "difference").effects]
+
+
+def peer(sample):
     """With the small-sample correction where MRTAnalysis has it."""
-    rows = table.filter(pl.col("available") == 1).drop_nulls()
-    ids, home, steps, p, a, y = rows.select("id", "home", "steps", "p", "a", "y").to_numpy().T
+    rows = (sample.probabilities[:, 1] > 0) & ~np.isnan(sample.outcome)
+    columns = sample.participant, sample.moderators.values[:, 0], sample.controls.values[:, 0], sample.action
+    ids, home, steps, a, p, y = (
+        each[rows] for each in (*columns, sample.probabilities[:, 1], sample.outcome)
+    )
     roots = np.sqrt(0.5 / np.where(a, p, 1 - p))
     design = np.column_stack([a - 0.5, (a - 0.5) * home, np.ones(len(a)), home, steps]) * roots[:, None]
     fit = sm.GEE(y * roots, design, ids).fit(cov_type="bias_reduced" if ids.max() < 50 else "robust")
@@ -65,9 +81,13 @@ if __name__ == "__main__":
     study = Study.from_text(STUDY)
     for people, points in SIZES:
         table = table_of(people, points)
-        np.testing.assert_allclose(ours(study, table), peer(study, table), rtol=1e-6)
-        own, other = (seconds(job, study, table) for job in (ours, peer))
-        print(f"{people:,} x {points}: {1e3 * own:.1f} ms, GEE {1e3 * other:.1f} ms, {other / own:.1f}x")
+        sample = TrialData(study, table).sample(PLAN)
+        np.testing.assert_allclose([ours(sample), whole(study, table)], [peer(sample)] * 2, rtol=1e-6)
+        own, other, with_reading = seconds(ours, sample), seconds(peer, sample), seconds(whole, study, table)
+        print(
+            f"{people:,} x {points}: GEE {1e3 * other:.1f} ms, ours {1e3 * own:.2f} ms ({other / own:.1f}x), "
+            f"and {1e3 * with_reading:.1f} ms ({other / with_reading:.1f}x) with reading and checking a frame"
+        )
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "study.toml").write_text(STUDY)
         table.write_csv(Path(folder, "table.csv"))
@@ -83,6 +103,8 @@ if __name__ == "__main__":
             "1",
         ]
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "bhtpr", *line], cwd=folder, check=True, capture_output=True)
-        taken, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        done = subprocess.run(
+            [sys.executable, "-c", WITH_PEAK, *line], cwd=folder, check=True, capture_output=True
+        )
+        taken, peak = time.perf_counter() - started, int(done.stdout.split()[-2])
         print(f"The whole command on {len(table):,} rows: {taken:.1f} s, {peak / 1024:.0f} MB")

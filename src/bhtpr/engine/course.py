@@ -11,6 +11,7 @@ from bhtpr.engine.log import Log
 from bhtpr.engine.policy import Policy, policy_class
 from bhtpr.kernels.cohort.deciding import UNAVAILABLE, WITHDRAWN
 from bhtpr.study.spec import Study
+from bhtpr.study.variables import MISSING
 
 # What to add to the logged outcomes of these rows of a rerun's log.
 Shift = Callable[[GrowingLog, np.ndarray], np.ndarray]
@@ -64,16 +65,13 @@ class Rerunner:
     def __init__(self, course: Course) -> None:
         self.course, rows = course, course.decisions.rows
         self._asked = rows.copy()
-        self._asked["available"] = rows["reason"] != UNAVAILABLE
-        left = rows[rows["reason"] == WITHDRAWN]
-        left = left[np.unique(left["participant"], return_index=True)[1]]
-        self._withdrawals = dict(zip((left["entry"] - 1).tolist(), left["participant"].tolist(), strict=True))
+        self._asked["available"] = ~np.isin(rows["reason"], (UNAVAILABLE, WITHDRAWN))
         self._changes: dict[int, list[Change]] = {}
         for change in course.changes:
             self._changes.setdefault(change.entry, []).append(change)
         last = max(rows["entry"].max(initial=0), course.outcomes["entry"].max(initial=0))
         learned = (change.through or 0 for change in course.changes)
-        cuts = sorted({*self._changes, *self._withdrawals, *learned, *_dependencies(course), int(last)})
+        cuts = sorted({*self._changes, *learned, *_dependencies(course), int(last)})
         ends = (np.searchsorted(each["entry"], cuts, "right").tolist() for each in (rows, course.outcomes))
         self._cuts = list(zip(cuts, *ends, strict=True))
         self._policies: dict[int, Policy] = {}
@@ -93,12 +91,13 @@ class Rerunner:
             if n_rows > engine.log.n_rows:
                 new = slice(engine.log.n_rows, n_rows)
                 engine.decide_and_log(rows[new], features[new])
+                # Nothing is kept about someone who has left, not even a derived feature.
+                left = new.start + np.flatnonzero(course.decisions.rows["reason"][new] == WITHDRAWN)
+                engine.log.features[left], engine.log.rows["state"][left] = np.nan, MISSING
             if len(outcomes := course.outcomes[engine.log.n_outcomes : n_outcomes]):
                 chosen = outcomes["row"].astype(np.int64)
                 engine.log_outcomes(chosen, outcomes["value"] + (shift(engine.log, chosen) if shift else 0.0))
             entries[cut] = engine.last_entry
-            if cut in self._withdrawals:
-                engine.log.participants["withdrawn"][self._withdrawals[cut]] = True
             for change in self._changes.get(cut, ()):
                 engine.pause = change.pause
                 if change.study is not engine.study:

@@ -120,7 +120,7 @@ class Words:
                 "wider."
             )
         usual = "Intervals are clustered by participant."
-        if not found.is_adaptive:
+        if not found.data.is_adaptive:
             return f"{usual} The probabilities never varied, so there is no learner to allow for."
         if found.learner_matters:
             return (

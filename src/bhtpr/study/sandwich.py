@@ -8,7 +8,7 @@ from scipy.special import fdtrc, stdtr, stdtrit
 
 from bhtpr.errors import InputError
 
-COLLINEAR = 1e-10
+COLLINEAR, ROUNDING = 1e-10, 1e-13
 PEOPLE_AT_ONCE = 512
 
 
@@ -61,13 +61,21 @@ def first_rows(participant: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.append(True, participant[1:] != participant[:-1])[: len(participant)])
 
 
-def standardized(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A constant and the (n, k) columns at mean 0 and spread 1, and what maps their coefficients back."""
-    terms, back = np.ones((len(columns), columns.shape[1] + 1), order="F"), np.eye(columns.shape[1] + 1)
-    for at, column in enumerate(columns.T, 1):
+def standardized(*blocks: np.ndarray, spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """A constant and the (n, k) blocks' columns at mean 0 and spread 1, then `spare` columns to fill in.
+
+    Also what maps their coefficients back to those of the columns as given.
+    """
+    columns = [column for block in blocks for column in block.T]
+    terms, back = np.empty((len(blocks[0]), 1 + len(columns) + spare), order="F"), np.eye(1 + len(columns))
+    terms[:, 0] = 1.0
+    for at, column in enumerate(columns, 1):
         centre = column.mean()
-        spread = column.std() if column.min() < column.max() else np.inf
-        terms[:, at], back[0, at], back[at, at] = (column - centre) / spread, -centre / spread, 1 / spread
+        centred = np.subtract(column, centre, out=terms[:, at])
+        spread = np.sqrt(centred @ centred / len(centred))
+        scale = 1 / spread if spread > ROUNDING * abs(centre) else 0.0
+        centred *= scale
+        back[0, at], back[at, at] = -centre * scale, scale
     return terms, back
 
 
@@ -97,7 +105,7 @@ def clustered_covariance(
 
     With `right`, minus the (n, k) derivative of the residuals, it has Mancl and DeRouen's (2001) correction.
     """
-    scores = np.add.reduceat(left * residuals[:, None], starts)
+    scores = np.column_stack([np.add.reduceat(column * residuals, starts) for column in left.T])
     if right is None:
         influences = np.linalg.solve(slope, scores.T).T
         return influences.T @ influences

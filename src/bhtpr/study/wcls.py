@@ -43,39 +43,51 @@ class Regressors(NamedTuple):
     """A comparison's standardized terms, with redundant controls left out."""
 
     starts: np.ndarray
-    moderators: np.ndarray
+    moderators: np.ndarray  # S, with its constant
     terms: np.ndarray  # the controls, and then (A - p̃) S
+    weighted: np.ndarray
+    products: np.ndarray  # of those two
     back: np.ndarray  # from all coefficients to the effects of the moderators as they were given
     freedom: int
 
     @classmethod
-    def of(cls, rows: Comparison, controls: np.ndarray) -> "Regressors":
+    def of(cls, rows: Comparison, *controls: np.ndarray) -> "Regressors":
         if rows.treated.all() or not rows.treated.any():
             raise NoEstimateError("There is no estimate without both treated and untreated rows.")
         if rows.outcome.min() == rows.outcome.max():
             raise NoEstimateError("There is no estimate, as the outcome never varies.")
         moderators, back = standardized(rows.moderators)
-        baseline = standardized(controls)[0]
-        terms = np.hstack([baseline, (rows.treated - rows.numerator)[:, None] * moderators])
-        kept, starts = independent(terms.T @ terms), first_rows(rows.participant)
-        if not kept[baseline.shape[1] :].all():
+        terms, size = standardized(*controls, spare=len(back))[0], len(back)
+        np.multiply(moderators, (rows.treated - rows.numerator)[:, None], out=terms[:, -size:])
+        weighted = terms * rows.weights[:, None]
+        products, starts = weighted.T @ terms, first_rows(rows.participant)
+        kept = independent(products)
+        if not kept[-size:].all():
             raise NoEstimateError(
                 "There is no estimate: a control gives the treatment away, or a value of a moderator lacks "
                 "treated or untreated rows. Use only what was known before the decision, or merge rare "
                 "values."
             )
-        back = np.hstack([np.zeros((len(back), kept.sum() - len(back))), back])
-        freedom = degrees_of_freedom(len(starts), int(kept.sum()))
-        return cls(starts, moderators, terms if kept.all() else terms[:, kept], back, freedom)
+        if not kept.all():
+            terms, weighted, products = terms[:, kept], weighted[:, kept], products[np.ix_(kept, kept)]
+        back = np.hstack([np.zeros((size, len(products) - size)), back])
+        return cls(
+            starts,
+            moderators,
+            terms,
+            weighted,
+            products,
+            back,
+            degrees_of_freedom(len(starts), len(products)),
+        )
 
 
 def differences(rows: Comparison) -> Coefficients:
-    starts, _, terms, back, freedom = Regressors.of(rows, np.hstack([rows.controls, rows.moderators]))
-    weighted, outcome = terms * rows.weights[:, None], rows.outcome - rows.outcome.mean()
-    slope = weighted.T @ terms
+    starts, _, terms, weighted, slope, back, freedom = Regressors.of(rows, rows.controls, rows.moderators)
+    outcome = rows.outcome - rows.outcome.mean()
     estimates = np.linalg.solve(slope, outcome @ weighted)
     residuals = outcome - terms @ estimates
-    if np.abs(residuals).max() < COLLINEAR * np.abs(outcome).max():
+    if residuals @ residuals < COLLINEAR**2 * (outcome @ outcome):
         raise NoEstimateError(
             "There is no estimate, as the terms give the outcome exactly. Check the controls."
         )

@@ -24,7 +24,7 @@ from bhtpr.analysis.final.findings import (
 from bhtpr.analysis.final.learning import Learning, learning
 from bhtpr.analysis.final.outcome_model import OutcomeModel
 from bhtpr.analysis.final.randomization import ExactTest, exact_test
-from bhtpr.analysis.final.reruns import EXACT, PolicyReruns, RerunOptions, Reruns
+from bhtpr.analysis.final.reruns import PolicyReruns, RerunOptions, Reruns
 from bhtpr.analysis.final.terms import Terms, Variable, of_state
 from bhtpr.analysis.final.value import Value, other_probabilities, value_of_adapting
 from bhtpr.errors import InputError
@@ -59,8 +59,6 @@ class Analysis:
         self.is_frozen = is_frozen  # whether the study came from the trial's database
         if against is not None:
             other_probabilities(data, against)
-        elif self.is_adaptive:
-            against = self.study.policy.fallback_probabilities(self.study.n_actions)[1:]
         self._against = against
         self._sample = sample = data.sample(plan)
         self._kind = kind = kind_of(self.study, plan)
@@ -94,17 +92,13 @@ class Analysis:
         return self.main.effects
 
     @cached_property
-    def is_adaptive(self) -> bool:
-        return bool(np.ptp(self.data.log.probabilities[self.data.randomized], axis=0).max() > EXACT)
-
-    @cached_property
     def dose_dependence(self) -> list[Effect]:
         return bootstrap.dose_dependence(self.data, self._model) if self.study.reward.is_immediate else []
 
     @property
     def learner_matters(self) -> bool:
         """Whether the probabilities varied, and an effect clearly depends on earlier doses."""
-        return self.is_adaptive and bootstrap.is_clear(self.dose_dependence)
+        return self.data.is_adaptive and bootstrap.is_clear(self.dose_dependence)
 
     @cached_property
     def by_moderator(self) -> list[GroupEffect]:
@@ -134,11 +128,11 @@ class Analysis:
     @cached_property
     def value(self) -> Value | None:
         """None if the trial's probabilities were those that it is compared with."""
-        return (
-            None
-            if self._against is None
-            else value_of_adapting(self.data, self._model, self._weights, self._against)
-        )
+        if self._against is None and not self.data.is_adaptive:
+            return None
+        fallback = self.study.policy.fallback_probabilities(self.study.n_actions)[1:]
+        against = fallback if self._against is None else self._against
+        return value_of_adapting(self.data, self._model, self._weights, against)
 
     @cached_property
     def exact_test(self) -> ExactTest | None:
@@ -201,7 +195,8 @@ class Analysis:
 
     def _allowing_for_learner(self, sample: Sample, plan: AnalysisPlan) -> Fit:
         usual = self._fit(sample, plan, kind_of(self.study, plan))
-        if not self.learner_matters or not isinstance(self._reruns, PolicyReruns):
+        may_rerun = self.data.layout.kind == "export" and self.options.reruns
+        if not (may_rerun and self.learner_matters and isinstance(self._reruns, PolicyReruns)):
             return usual
         world = bootstrap.FittedWorld.of(self.data, self._model, self.dose_dependence)
         options = self.options._replace(reruns=max(self.options.reruns // 2, FEWEST_REPLICATES))

@@ -98,6 +98,11 @@ class TrialData:
         return replace(rows, frame=rows.frame[places], positions=self._records.row)
 
     @cached_property
+    def is_adaptive(self) -> bool:
+        """Whether the probabilities varied, for whatever reason."""
+        return any(np.ptp(each[self.randomized]) > 1e-9 for each in self.log.probabilities.T)
+
+    @cached_property
     def names(self) -> np.ndarray:
         """Each participant's id."""
         column, starts = self.layout.participant, np.unique(self.log.participant, return_index=True)[1]

@@ -64,16 +64,17 @@ def estimate(sample: Sample, dose: int, kind: Kind, numerator: float | None = No
         raise NoEstimateError(
             "There is no estimate, as no randomized decision has an outcome and every term."
         )
-    participant, moderators = sample.participant[rows], sample.moderators.values[rows]
+    participant, moderators = sample.participant.take(rows), sample.moderators.of_rows(rows)
     _check_moderators(participant, moderators, sample.moderators.names)
-    treated, none, dosed = sample.action[rows] == dose, *(sample.probabilities[rows, at] for at in (0, dose))
+    treated = sample.action.take(rows) == dose
+    none, dosed = (sample.probabilities[:, at][rows] for at in (0, dose))
     if numerator is None:
         shares = dosed / (none + dosed)
         numerator = float(shares[0]) if np.ptp(shares) < 1e-9 else 0.5
-    weights = np.where(treated, numerator / dosed, (1 - numerator) / none)
+    weights = treated * (numerator / dosed) + ~treated * ((1 - numerator) / none)
     if sample.weights is not None:
         weights *= sample.weights[rows]
-    columns = sample.outcome[rows], moderators, sample.controls.values[rows]
+    columns = sample.outcome.take(rows), moderators, sample.controls.of_rows(rows)
     comparison = Comparison(participant, treated, numerator, weights, *columns)
     if kind == "distal":
         Regressors.of(comparison, comparison.controls[:, :0])
@@ -102,7 +103,7 @@ def _check_moderators(participant: np.ndarray, moderators: np.ndarray, names: li
     # A standard error that is clustered by participant cannot see the noise in one person's own effect.
     starts = first_rows(participant)
     degrees_of_freedom(len(starts), len(products))
-    leverages = np.add.reduceat((terms @ np.linalg.inv(products) * terms).sum(axis=1), starts)
+    leverages = np.add.reduceat(np.einsum("kn,kn->n", np.linalg.inv(products) @ terms.T, terms.T), starts)
     for person in participant[starts[leverages > 0.999]]:
         rest = standardized(moderators[participant != person])[0]
         for at in np.flatnonzero(~independent(rest.T @ rest))[:1].tolist():
@@ -114,8 +115,8 @@ def _check_moderators(participant: np.ndarray, moderators: np.ndarray, names: li
 
 def _log_ratios(rows: Comparison) -> Coefficients:
     """EMEE (Qian et al. 2021): Σ w (y exp(-A Sβ) - exp(gα)) (g, (A - p̃) S) = 0, for controls g."""
-    starts, moderators, terms, back, freedom = Regressors.of(rows, rows.controls)
-    size, weighted = terms.shape[1] - moderators.shape[1], terms * rows.weights[:, None]
+    starts, moderators, terms, weighted, _, back, freedom = Regressors.of(rows, rows.controls)
+    size = terms.shape[1] - moderators.shape[1]
     both = np.hstack([terms[:, :size], rows.treated[:, None] * moderators])
     estimates = np.zeros(terms.shape[1])
     estimates[0] = np.log(rows.outcome.mean())
@@ -148,14 +149,14 @@ def _distal_effects(sample: Sample, dose: int) -> Coefficients:
     """
     rows = np.flatnonzero(sample.complete)
     action, outcome, chances = sample.action[rows], sample.outcome[rows], sample.probabilities[rows]
-    controls, possible = standardized(sample.controls.values[rows])[0], sample.could_draw(dose)[rows]
+    controls, possible = standardized(sample.controls.of_rows(rows))[0], sample.could_draw(dose)[rows]
     contrasts = np.zeros(len(rows))
     for sign, arm in ((1, dose), (-1, 0)):
         taken = action == arm
         expected = controls @ np.linalg.lstsq(controls[taken], outcome[taken])[0]
         error = np.divide(outcome - expected, chances[:, arm], out=0 * outcome, where=taken & possible)
         contrasts += sign * possible * (expected + error)
-    moderators, back = standardized(sample.moderators.values[rows])
+    moderators, back = standardized(sample.moderators.of_rows(rows))
     weighted = moderators if sample.weights is None else moderators * sample.weights[rows, None]
     slope, starts = weighted.T @ moderators, first_rows(sample.participant[rows])
     estimates = np.linalg.solve(slope, contrasts @ weighted)

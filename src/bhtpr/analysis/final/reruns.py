@@ -82,7 +82,7 @@ class ConstantReruns:
 
     def __init__(self, data: TrialData) -> None:
         log, self._drawn = data.log, data.randomized
-        if np.ptp(log.probabilities[self._drawn], axis=0).max() > EXACT:
+        if data.is_adaptive:
             raise NoRerunsError(
                 "The probabilities varied, and only a trial's export or --db says by what rule."
             )

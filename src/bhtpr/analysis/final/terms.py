@@ -48,6 +48,10 @@ class Terms(NamedTuple):
     names: list[str]
     values: np.ndarray  # (rows, terms), NaN if missing
 
+    def of_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Column by column in memory, which is how the estimators go through them."""
+        return self.values.T.take(rows, axis=1).T
+
     @classmethod
     def of(cls, variables: Sequence[Variable], rows: np.ndarray) -> "Terms":
         """A category's reference is its first level that occurs in `rows`. Each other has an indicator."""
