@@ -1,6 +1,6 @@
 """Whether a rehearsal tells the truth: about pilots with no effect, and about trials that are then run.
 
-    python -m benchmarks.rehearsal_checks placebo|calibration [--data ../shared/data] [--seed 1] [--pilots N]
+    python -m benchmarks.rehearsal_checks placebo|calibration [--data ../shared/data] [--seed 2] [--pilots N]
 
 Only the case `right` is simulated, which is the one that makes promises.
 """
@@ -34,11 +34,9 @@ def promises(study, pilot, size, methods, runs, seed, enrolment=None):
         [[row[4:] for row in simulator.run(RunRequest(run, size[0], arms))] for run in range(runs)]
     )
     columns = dict(zip((*TrialResult._fields, *DoseResult._fields), found.T, strict=True))
-    net, negligible = (
-        columns["outcome"] - columns["cost"],
-        study.margins.effect * simulator.population.pilot.sd,
-    )
-    gains = [Difference.of(each - net[0], NEGLIGIBLE_SHARE * negligible) for each in net[1:]]
+    net = columns["outcome"] - columns["cost"]
+    negligible = NEGLIGIBLE_SHARE * study.margins.effect * simulator.population.pilot.sd
+    gains = [Difference.of(each - net[0], negligible) for each in net[1:]]
     return gains, (columns["p_value"] < SIGNIFICANCE).mean(axis=1)
 
 
@@ -68,10 +66,8 @@ def placebo(data, seed, pilots):
         promises(study_of(clear, "mixture"), pilot_of(clear, rng), PLANNED, ["mixture"], PLACEBO_RUNS, number)
         for number in range(10)
     ]
-    better, power = (
-        sum(gains[0].verdict == "better" for gains, _ in found),
-        np.mean([p[-1] for _, p in found]),
-    )
+    better = sum(gains[0].verdict == "better" for gains, _ in found)
+    power = np.mean([each[-1] for _, each in found])
     print(f"With an effect of 0.2 noise SD in pilots of 40 × 84: {better} of 10 `better`, power {power:.0%}")
 
 
@@ -80,11 +76,10 @@ def calibration(data, seed, pilots):
     print("bed: gains within the 95% range, below it, above it; mean predicted and realised; mean width")
     for name, world in worlds("held out" if seed else "tuning", data).items():
         rows = []
-        for number in range(pilots or 25):
+        for number in range(pilots or 50):
             key = f"rehearsed {name} {seed} {number}"
-            pilot = pilot_of(
-                world, np.random.default_rng(crc32(key.encode())).spawn(1)[0]
-            )  # As `play` draws it.
+            # The pilot that `play` draws from this key.
+            pilot = pilot_of(world, np.random.default_rng(crc32(key.encode())).spawn(1)[0])
             size = world.people, world.points
             (gain,), _ = promises(
                 study_of(world, "mixture"), pilot, size, ["mixture"], CALIBRATION_RUNS, number, 0
@@ -107,7 +102,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=["placebo", "calibration"])
     parser.add_argument("--data", type=Path, help="the folder that holds the Oralytics data")
-    parser.add_argument("--seed", type=int, default=1, help="0 uses the beds that the learner was tuned on")
+    parser.add_argument("--seed", type=int, default=2, help="0 uses the beds that the learner was tuned on")
     parser.add_argument("--pilots", type=int, help="in all, or for each bed")
     options = parser.parse_args()
     {"placebo": placebo, "calibration": calibration}[options.check](

@@ -6,8 +6,10 @@ import pytest
 
 from bhtpr import Study, wcls
 from bhtpr.rehearsal import rehearse_once
-from bhtpr.rehearsal.design import read_tables
+from bhtpr.rehearsal.design import TrialDesign, read_tables
+from bhtpr.rehearsal.trials import TrialSimulator
 from bhtpr.rehearsal.world.cases import CASES
+from bhtpr.rehearsal.world.effects import DECAYS
 from bhtpr.rehearsal.world.population import Population
 from tests.rehearsal.pilots import AT_END, NUMBER, make_pilot, make_study, with_final_outcomes
 
@@ -73,6 +75,42 @@ def test_a_placebo_gives_mostly_worlds_without_effects_and_a_clear_effect_never_
     assert max(chances(0.7)) < 0.01
 
 
+def drawn_effects(table, count=300):
+    population, rng = population_of(make_study(0), table), np.random.default_rng(0)
+    return [population.draw_world(rng).effects for _ in range(count)]
+
+
+def lingering(decay):
+    return pl.col("a").shift(fill_value=0).ewm_mean(alpha=1 - decay, adjust=False).over("id")
+
+
+def test_a_burden_that_the_pilot_cannot_rule_out_stays_possible():
+    drawn = drawn_effects(make_pilot([[0, 1]], people=8))
+    assert all(each.delayed and each.delayed_spread and each.spreads.all() for each in drawn)
+    assert np.quantile([each.delayed for each in drawn], 0.025) < -0.2
+
+
+@pytest.mark.parametrize("decay", DECAYS)
+def test_worlds_with_the_true_decay_have_the_whole_delayed_effect(decay):
+    table = make_pilot([[0, 1]], people=60, points=1000, available=1)
+    drawn = drawn_effects(table.with_columns(pl.col("y") - 0.6 * lingering(decay)), 3000)
+    assert np.mean([each.delayed for each in drawn if each.decay == decay]) == pytest.approx(-0.6, abs=0.15)
+
+
+def test_a_dose_takes_each_persons_delayed_effect_from_later_outcomes():
+    study = make_study(0, policy=FIXED)
+    tables = read_tables(study, make_pilot([[0, 0]], person_sd=0))
+    simulator = TrialSimulator(study, tables, TrialDesign.of(study, tables[0], 2000, 60, 0, 1, 0, False), 0)
+    world = simulator.draw_world(0)
+    world = world._replace(effects=world.effects._replace(delayed=-1, delayed_spread=0.3, decay=0.95))
+    people, rows = simulator.participants(0, world, 2000, [CASES["right"]] * 2), slice(0, 120_000)
+    people.observe(rows)
+    never, always = people.respond(rows, np.repeat([[0], [1]], 120_000, axis=1)).reshape(2, 60, 2000)
+    built_up = 1 - 0.95 ** np.arange(60)
+    np.testing.assert_allclose((always - never).mean(axis=1), -built_up, atol=0.06)
+    assert (always - never).mean(axis=0).std() == pytest.approx(0.3 * built_up.mean(), rel=0.15)
+
+
 @pytest.mark.parametrize(
     "kind", [pl.col("y") > 1.5, (30 * pl.col("y")).round().clip(0, 60), (pl.col("y") / 2).exp()], ids=str
 )
@@ -108,7 +146,7 @@ def test_what_the_calendar_or_the_last_action_fixes_stays_true(case):
 
 
 def test_an_effect_that_fades_with_a_derived_dosage_and_lingers_is_simulated():
-    dosage = pl.col("a").shift(fill_value=0).ewm_mean(alpha=0.2, adjust=False).over("id")
+    dosage = lingering(0.8)
     table = make_pilot([[0, 0]], people=150).with_columns(
         y=pl.col("y") + pl.col("a") * (1 - 2 * dosage) - dosage
     )

@@ -1,12 +1,13 @@
 """The effects that the previous study leaves plausible, from the learner's regression.
 
-The prior gives half of its weight to no effect on anyone. The rest is shared among the learner's shapes, with
-or without moderators, and with people who differ or not. So a study with no evidence yields mostly worlds in
-which treatment does nothing.
+The prior gives half of its weight to no effect on anyone, so a study with no evidence yields mostly worlds in
+which treatment does nothing. In the other half no part of the regression is exactly zero. The learner may bet
+that there is no delayed effect, but worlds that shared the bet would hide what it risks.
 """
 
 import re
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,27 +20,34 @@ from bhtpr.engine.model.learner import follow
 from bhtpr.engine.model.regression import Design, Evidence
 from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.model.sources import published_source, table_source
-from bhtpr.engine.model.spreads import GRID, OWN_RESPONSE, OWN_SLOPE, SpreadPrior
+from bhtpr.engine.model.spreads import GRID, OWN_RESPONSE, OWN_SLOPE, OWN_TRACE, SpreadPrior
 from bhtpr.errors import InputError
+from bhtpr.kernels.cohort.timelines import TRACE_DECAY
 from bhtpr.rehearsal.world.pilot import Pilot
 
 NO_EFFECT = 0.5
 RESPONSES = [OWN_RESPONSE, OWN_SLOPE]
+# The share of a delayed effect that is left after each decision point: it lasts for about 2, 5 or 20.
+DECAYS = (0.5, TRACE_DECAY, 0.95)
 
 
 class Effects(NamedTuple):
     """Of one world, in the outcome's unit."""
 
     immediate: np.ndarray  # (terms, doses): β
-    delayed: float  # δ
     spreads: np.ndarray  # the standard deviation of people's own response, and then of each own slope
+    delayed: float = 0.0  # δ, what one dose adds to all later outcomes
+    delayed_spread: float = 0.0  # the standard deviation of people's own δ
+    decay: float = TRACE_DECAY  # λ
 
     @property
     def are_none(self) -> bool:
-        return not (self.immediate.any() or self.delayed or self.spreads.any())
+        return not (self.immediate.any() or self.spreads.any() or self.delayed or self.delayed_spread)
 
 
 class EffectPosterior:
+    """A mixture of no effect and of normals over (δ, β), one for each shape and decay."""
+
     def __init__(self, pilot: Pilot) -> None:
         study, log = pilot.study, pilot.whole
         self.basis = Basis.of(study, [pilot.log.features])
@@ -48,23 +56,16 @@ class EffectPosterior:
         source = table_source(design, follow(study, None, log, design, scale).products, scale)
         evidence, self.published = _with_published(pilot, design, source.evidence, self._unit)
 
-        plausible = study.policy.mixture.plausible_effect
-        # An episode's doses share its outcome.
-        plausible /= pilot.longest_episode**0.5 if pilot.paid_at_end else 1
-        moderated = shapes(design, plausible)
-        is_average = np.append(True, np.arange(moderated.shape[1] - 1) % self.basis.size == 0)
-        priors = np.unique(np.concatenate([moderated, moderated * is_average]), axis=0)
-        means, self._roots, log_odds = zip(*(_conditioned(each, evidence) for each in priors), strict=True)
-        self._means = np.array(means)
-        self._spreads, self._chance_alike = None, 0.5
-        if design.immediate and source.spreads is not None:
-            self._spreads = source.spreads[RESPONSES]
-            # Savage and Dickey's ratio: the evidence that people's responses do not differ.
-            alike = (self._spreads[:, 0] / SpreadPrior().chances[0, RESPONSES, 0]).prod()
-            self._chance_alike = alike / (1 + alike)
-        # No effect implies that people are alike, which otherwise has even odds.
-        none = NO_EFFECT * 2 * self._chance_alike + 1e-300
-        log_priors = np.log([none, *[(1 - NO_EFFECT) / len(means)] * len(means)])
+        decays = DECAYS if design.immediate else (TRACE_DECAY,)
+        components = list(product(decays, _prior_variances(pilot, design)))
+        fits = (_conditioned(variances, evidence, _share_seen(decay)) for decay, variances in components)
+        means, self._roots, log_odds = zip(*fits, strict=True)
+        self._means, self._decays = np.array(means), [decay for decay, _ in components]
+        self._spreads, alike = source.spreads if design.immediate else None, 1.0
+        if self._spreads is not None:
+            # No effect implies that people respond alike. Savage and Dickey's ratio is the evidence for that.
+            alike = (self._spreads[RESPONSES, 0] / SpreadPrior().chances[0, RESPONSES, 0]).prod()
+        log_priors = np.log([NO_EFFECT * alike + 1e-300, *[(1 - NO_EFFECT) / len(means)] * len(means)])
         self._chances = softmax(log_priors + np.append(0.0, log_odds))
 
     @property
@@ -73,25 +74,31 @@ class EffectPosterior:
 
     @property
     def mean(self) -> Effects:
-        return self._effects(self._chances[1:] @ self._means, np.zeros(2))
+        return self._shared_by_all(self._chances[1:] @ self._means)
 
     def draw(self, rng: np.random.Generator) -> Effects:
-        shape = rng.choice(len(self._chances), p=self._chances) - 1
-        if shape < 0:
-            return self._effects(np.zeros(self._means.shape[1]), np.zeros(2))
-        drawn = self._means[shape] + self._roots[shape] @ rng.standard_normal(self._means.shape[1])
-        if self._spreads is None or rng.random() < self._chance_alike:
-            return self._effects(drawn, np.zeros(2))
-        return self._effects(drawn, np.array([rng.choice(GRID, p=each) for each in self._spreads]))
+        at, size = rng.choice(len(self._chances), p=self._chances) - 1, self._means.shape[1]
+        if at < 0:
+            return self._shared_by_all(np.zeros(size))
+        effects = self._shared_by_all(self._means[at] + self._roots[at] @ rng.standard_normal(size))
+        if self._spreads is None:
+            return effects
+        response, slope, trace = (
+            self._unit * rng.choice(GRID, p=self._spreads[kind]) for kind in (*RESPONSES, OWN_TRACE)
+        )
+        return effects._replace(
+            spreads=np.repeat([response, slope], [1, self.basis.n_main - 1]),
+            delayed_spread=trace / _share_seen(self._decays[at]),
+            decay=self._decays[at],
+        )
 
     def constant(self, sizes: Sequence[float]) -> Effects:
         """These effects of the doses, for everyone and in every state."""
-        return Effects(np.outer(np.eye(1, self.basis.size), sizes), 0.0, np.zeros(self.basis.n_main))
+        return Effects(np.outer(np.eye(1, self.basis.size), sizes), np.zeros(self.basis.n_main))
 
-    def _effects(self, coefficients: np.ndarray, spreads: np.ndarray) -> Effects:
+    def _shared_by_all(self, coefficients: np.ndarray) -> Effects:
         delayed, immediate = self._unit * coefficients[0], self._unit * coefficients[1:]
-        own = self._unit * np.repeat(spreads, [1, self.basis.n_main - 1])
-        return Effects(immediate.reshape(-1, self.basis.size).T, float(delayed), own)
+        return Effects(immediate.reshape(-1, self.basis.size).T, np.zeros(self.basis.n_main), float(delayed))
 
 
 def stated_effects(pilot: Pilot, effect: Any) -> list[float]:
@@ -135,10 +142,32 @@ def _with_published(
     return Evidence(precision, shift), sorted(set(doses))
 
 
-def _conditioned(variances: np.ndarray, evidence: Evidence) -> tuple[np.ndarray, np.ndarray, float]:
-    """The posterior's mean and a root of its covariance, and the log Bayes factor against no effect."""
-    sds = np.sqrt(variances)
-    lower = np.linalg.cholesky(np.eye(len(sds)) + sds[:, None] * evidence.precision * sds)
+def _prior_variances(pilot: Pilot, design: Design) -> np.ndarray:
+    """(shapes, effects): the learner's shapes that have a δ, and the same with no moderators."""
+    plausible = pilot.study.policy.mixture.plausible_effect
+    # An episode's doses share its outcome.
+    plausible /= pilot.longest_episode**0.5 if pilot.paid_at_end else 1
+    moderated = shapes(design, plausible)
+    moderated[:, 0] = moderated[:, 0].max()
+    is_average = np.append(True, np.arange(moderated.shape[1] - 1) % design.basis.size == 0)
+    return np.unique(np.concatenate([moderated, moderated * is_average]), axis=0)
+
+
+def _share_seen(decay: float) -> float:
+    """The slope on the learner's trace, for a delayed effect of 1 that fades at this rate instead."""
+    return (1 - decay) * (1 + TRACE_DECAY) / (1 - TRACE_DECAY * decay)
+
+
+def _conditioned(
+    variances: np.ndarray, evidence: Evidence, seen: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The posterior's mean and a root of its covariance, and the log Bayes factor against no effect.
+
+    The evidence is about `seen` times δ, and β.
+    """
+    sds, shares = np.sqrt(variances), np.append(seen, np.ones(len(variances) - 1))
+    precision = shares[:, None] * evidence.precision * shares
+    lower = np.linalg.cholesky(np.eye(len(sds)) + sds[:, None] * precision * sds)
     root = sds[:, None] * np.linalg.inv(lower).T
-    whitened = root.T @ evidence.shift
+    whitened = root.T @ (shares * evidence.shift)
     return root @ whitened, root, float(whitened @ whitened / 2 - np.log(np.diag(lower)).sum())

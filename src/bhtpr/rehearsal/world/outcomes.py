@@ -27,12 +27,10 @@ class OutcomeFamily:
 
         below, above = np.divmod((fitted.clip(self.low, self.high) - self.low) / self._step, 1)
         below = below.astype(int)
-        weights = (np.bincount(below, 1 - above, MEANS + 1) + np.bincount(below + 1, above, MEANS + 1))[
-            :MEANS
-        ]
+        weights = np.bincount(below, 1 - above, MEANS + 1) + np.bincount(below + 1, above, MEANS + 1)
         log_q = np.log(shares)
         for _ in range(FITTING_ROUNDS):  # Iterative proportional fitting.
-            log_q += np.log(shares / (weights @ self._chances(log_q) / len(fitted) + 1e-12))
+            log_q += np.log(shares / (weights[:MEANS] @ self._chances(log_q) / len(fitted) + 1e-12))
         cumulative = self._chances(log_q).cumsum(axis=1).clip(max=1)
         cumulative[:, -1] = 1.0
         self._cumulative = (cumulative + np.arange(MEANS)[:, None]).ravel()

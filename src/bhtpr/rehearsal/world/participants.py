@@ -25,22 +25,17 @@ class SimulatedParticipants:
         self._population, self._world, self._timetable = population, world, timetable
         pilot, contexts = population.pilot, population.contexts
         study, people, points = pilot.study, timetable.n_participants, len(timetable)
-        self._study, self._known = (
-            study,
-            None if study.known_rewards is None else np.array(study.known_rewards),
-        )
+        self._study = study
+        self._known = None if study.known_rewards is None else np.array(study.known_rewards)
         self._case = Case(*(np.array(each)[:, None] for each in zip(*cases, strict=True)))  # type: ignore[arg-type]
         self._derives = any(variable.recent for variable in study.state)
         reacts = contexts.steered or self._derives or pilot.paid_at_end or contexts.is_chain
         self.looks_ahead = not (reacts or any(case.drops_out for case in cases))
 
-        replayed = contexts.replay(
-            rng.choice(pilot.n_participants, people, p=world.weights), timetable.decisions
-        )
-        self._rows, self._first = (
-            replayed[timetable.index, timetable.participant],
-            pilot.log.features[replayed[0]],
-        )
+        imitated = rng.choice(pilot.n_participants, people, p=world.weights)
+        replayed = contexts.replay(imitated, timetable.decisions)
+        self._rows = replayed[timetable.index, timetable.participant]
+        self._first = pilot.log.features[replayed[0]]
         spreads = world.effects.spreads[:, None]
         self._own = spreads * rng.standard_normal((people, len(spreads), study.n_actions - 1))
         self._goes_missing = rng.random(points) < pilot.missing_rate
@@ -49,9 +44,11 @@ class SimulatedParticipants:
         given = population.availability
         self._available = pilot.log.available[self._rows] if given is None else chance < given
 
+        self._delayed = world.effects.delayed + world.effects.delayed_spread * rng.standard_normal(people)
+
         shape = len(cases), people
         self._steered = np.tile(self._first, (len(cases), 1, 1))
-        self._dosage, self._earned = np.zeros(shape), np.zeros(shape)
+        self._dosage, self._earned = np.zeros((2, *shape)), np.zeros(shape)
         self._began = np.zeros(shape, np.int64)  # where each one's episode did, among their decision points
         self._finished, self.dropped_out = np.zeros(shape, bool), np.zeros(shape, bool)
         self.outcomes = np.empty((len(cases), points))  # reported or not; NaN where none is due
@@ -72,7 +69,7 @@ class SimulatedParticipants:
 
     def respond(self, rows: slice, actions: np.ndarray) -> np.ndarray:
         who, case, features = self._timetable.participant[rows], self._case, self._features
-        dosage = self._follow_dosage(rows, actions)
+        dosage, lingering = self._follow_dosage(rows, actions)
         strength = case.strength * (1 - case.habituates * dosage)
         strength = np.where(
             case.partly_reversed & self._world.wrong.holds(features, who), -strength, strength
@@ -83,7 +80,7 @@ class SimulatedParticipants:
             outcomes = self._known[states, actions]
         else:
             terms = self._population.basis.terms(flat).reshape(len(features), len(who), -1)
-            means = self._means(rows, terms, actions, strength, dosage)
+            means = self._means(rows, terms, actions, strength, lingering)
             outcomes = self._population.outcomes.draw(means, self._outcome_draws[:, rows])
         ended = self._step(rows, states, actions, strength)
         if self._population.pilot.paid_at_end:
@@ -96,25 +93,23 @@ class SimulatedParticipants:
         return np.where(unreported, np.nan, outcomes)
 
     def _follow_dosage(self, rows: slice, actions: np.ndarray) -> np.ndarray:
-        """The discounted average of each one's doses before each of these rows."""
-        found, gained = np.empty(actions.shape), (1 - TRACE_DECAY) * (actions > 0)
+        """(2, trials, rows): discounted averages of earlier doses, by the learner's decay and by λ."""
+        decays = np.array([TRACE_DECAY, self._world.effects.decay])[:, None, None]
+        found, gained = np.empty((2, *actions.shape)), (1 - decays) * (actions > 0)
         for part, who in self._timetable.rounds_in(rows):
-            found[:, part] = before = self._dosage[:, who]
-            self._dosage[:, who] = TRACE_DECAY * before + gained[:, part]
+            found[..., part] = before = self._dosage[..., who]
+            self._dosage[..., who] = decays * before + gained[..., part]
         return found
 
     def _means(
-        self, rows: slice, terms: np.ndarray, actions: np.ndarray, strength: np.ndarray, dosage: np.ndarray
+        self, rows: slice, terms: np.ndarray, actions: np.ndarray, strength: np.ndarray, lingering: np.ndarray
     ) -> np.ndarray:
         population, effects = self._population, self._world.effects
         who, replayed = self._timetable.participant[rows], self._rows[rows]
         additive = terms[..., : population.basis.n_additive]
-        baseline = (
-            population.by_row[replayed] + self._case.new_baseline * population.baseline_change[replayed]
-        )
-        baseline = (
-            baseline + additive @ population.through_moved + strength * (additive @ population.through_fixed)
-        )
+        change = self._case.new_baseline * population.baseline_change[replayed]
+        steered = additive @ population.through_moved + strength * (additive @ population.through_fixed)
+        baseline = population.by_row[replayed] + change + steered
         own = np.einsum("trk,rkd->trd", terms[..., : population.basis.n_main], self._own[who])
         by_dose = strength[..., None] * (terms @ effects.immediate + own)
         added = (by_dose * (actions[..., None] == np.arange(1, self._study.n_actions))).sum(axis=2)
@@ -122,9 +117,8 @@ class SimulatedParticipants:
             self._earned[:, who] += added - population.added[replayed]
             return baseline + self._earned[:, who]
         within = population.outcomes.within
-        untreated = within(baseline - population.added[replayed] + strength * effects.delayed * dosage)[
-            ..., None
-        ]
+        delayed = strength * self._delayed[who] * lingering
+        untreated = within(baseline - population.added[replayed] + delayed)[..., None]
         self.effects[:, rows] = within(untreated + by_dose) - untreated - strength[..., None] * own
         return untreated[..., 0] + added
 
