@@ -60,6 +60,31 @@ def test_the_advice_weighs_gain_against_risk(rehearsal, right, wrong, advice):
     assert advice in " ".join(Words(made_up(rehearsal, outcome=outcome, cost=0.0)).answers().values())
 
 
+def test_a_loss_that_the_runs_cannot_rule_out_is_not_called_none(rehearsal):
+    def risk(size):
+        swings = (pl.col("case") == "reversed") & (pl.col("method") != "fixed")
+        outcome = swings * size * (pl.col("run") % 2 - 0.5)
+        return Words(made_up(rehearsal, outcome=outcome, cost=0.0)).answers()["Risk"]
+
+    assert "cannot rule out" in risk(1.0)
+    assert "In no case" in risk(0.001)
+
+
+def test_the_protocol_has_the_effect_and_both_rates_at_the_advised_size(rehearsal):
+    found = (pl.col("participants") == 70) & ((pl.col("case") == "right") | (pl.col("run") < 4))
+    changed = made_up(rehearsal, p_value=pl.when(found).then(0.01).otherwise(0.5), true_effect=0.75)
+    text = Words(changed).protocol()
+    assert "a dose changed y by +0.750" in text
+    assert "With 70 participants, the power was 100%" in text
+    assert "false-positive rate was 10%" in text
+
+
+def test_too_few_runs_for_a_95_percent_range_are_named(rehearsal):
+    few = replace(rehearsal, trials=rehearsal.trials.filter(pl.col("run") < 9))
+    assert "hold 80% of trials" in Words(few).cautions()[-1]
+    assert "hold" not in Words(rehearsal).cautions()[-1]
+
+
 def test_doubts_about_the_table_reach_the_reader():
     table = make_pilot([[0, 1]]).with_columns(pl.col("y").abs().shift(fill_value=-999))
     assert "-999" in Words(rehearse(make_study(1), table, participants=5, runs=2, sizes=[])).cautions()[0]

@@ -54,9 +54,7 @@ class Difference(NamedTuple):
             verdict = "worse" if 1 - ahead >= RELIABLY else "worse on average"
         else:
             verdict = "cannot tell"
-        # Weibull's positions, k / (n + 1), are the chances that one more trial falls below the kth.
-        low, high = np.quantile(gaps, [0.025, 0.975], method="weibull").tolist()
-        return cls(mean.mean, mean.low, mean.high, low, high, ahead, verdict)
+        return cls(mean.mean, mean.low, mean.high, *range_of_trials(gaps)[1:], ahead, verdict)
 
 
 class Performance(NamedTuple):
@@ -121,6 +119,12 @@ class Recommendation(NamedTuple):
     gain: Difference  # over a fixed probability, if the previous study is right
     sizes: list[NeededSize]
     risk: Risk
+
+
+def range_of_trials(values: np.ndarray) -> Interval:
+    """The mean, and where 95% of further trials fall. That takes 39 values; fewer give their extremes."""
+    # Weibull's positions, k / (n + 1), are the chances that one more trial falls below the kth.
+    return Interval(float(values.mean()), *np.quantile(values, [0.025, 0.975], method="weibull").tolist())
 
 
 def share_interval(happened: np.ndarray) -> Interval:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from bhtpr.errors import InputError
-from bhtpr.experiments.intervals import mean_interval
+from bhtpr.experiments.intervals import Interval, mean_interval
 from bhtpr.rehearsal.design import TrialDesign
 from bhtpr.rehearsal.findings import (
     SIGNIFICANCE,
@@ -22,6 +22,7 @@ from bhtpr.rehearsal.findings import (
     Recommendation,
     Rejections,
     Risk,
+    range_of_trials,
     share_interval,
 )
 from bhtpr.rehearsal.trials import column_for
@@ -76,6 +77,18 @@ class Rehearsal:
                 f"cases are {', '.join(CASES)}, and the methods {', '.join(self.methods)}."
             )
         return self._arms[arm][name].to_numpy()
+
+    def _by_dose(self, name: str, case: str, method: str) -> list[np.ndarray]:
+        """Each dose's known values."""
+        doses = range(1, self.study.n_actions)
+        columns = (self.column(column_for(name, dose), case, method) for dose in doses)
+        return [values[~np.isnan(values)] for values in columns]
+
+    @cached_property
+    def true_effects(self) -> list[Interval | None]:
+        """Each dose's average effect on the next outcome in `right`, and its range, where that is known."""
+        by_dose = self._by_dose("true_effect", "right", "fixed")
+        return [range_of_trials(values) if len(values) else None for values in by_dose]
 
     def _gaps(self, name: str, case: str, method: str, other: str) -> np.ndarray:
         """On the runs that both have."""
@@ -139,11 +152,8 @@ class Rehearsal:
 
     @cached_property
     def recommendation(self) -> Recommendation:
-        method, learner, wrong = (
-            self.recommended_method,
-            self.learner,
-            [each for each in CASES if each != "right"],
-        )
+        method, learner = self.recommended_method, self.learner
+        wrong = [case for case in CASES if case != "right"]
         worst = min(wrong, key=lambda case: self.gains(case, learner).mean())
         extra = {case: float(self._gaps("prompts", case, learner, "fixed").mean()) for case in wrong}
         most = max(extra, key=extra.__getitem__)
@@ -194,9 +204,7 @@ class Rehearsal:
 
     def _drift(self, case: str, method: str) -> DriftPoint:
         def over_doses(name: str) -> np.ndarray:
-            doses = range(1, self.study.n_actions)
-            values = np.concatenate([self.column(column_for(name, dose), case, method) for dose in doses])
-            return values[~np.isnan(values)]
+            return np.concatenate(self._by_dose(name, case, method))
 
         wrong = over_doses("p_value") < SIGNIFICANCE if case == "effect-gone" else over_doses("missed") > 0
         return DriftPoint(
@@ -211,7 +219,7 @@ class Rehearsal:
         """Everything but the single trials, ready for `json.dumps`."""
         settings = {"study": self.study.name, "method": self.study.policy.method, "runs": self.runs}
         names = "comparison_runs", "effect", "negligible_gain", "recommendation", "previous", "cases", "power"
-        findings = {name: getattr(self, name) for name in (*names, "drift")}
+        findings = {name: getattr(self, name) for name in (*names, "drift", "true_effects")}
         return {"version": FORMAT_VERSION} | settings | _plain(self.plan._asdict() | findings)
 
 

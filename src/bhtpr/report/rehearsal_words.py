@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from bhtpr import __version__
 from bhtpr.experiments.intervals import Interval
 from bhtpr.rehearsal.design import GROWTH_BETWEEN_UPDATES
-from bhtpr.rehearsal.findings import TARGET_POWER, Difference, NeededSize
+from bhtpr.rehearsal.findings import TARGET_POWER, Difference, NeededSize, Rejections
 from bhtpr.rehearsal.results import Rehearsal
 
 METHOD_NAMES = {
@@ -28,6 +28,7 @@ CASE_NAMES = {
 FEW_PARTICIPANTS = 20
 FEW_RUNS = 100
 LIKELY = 0.5
+RANGE_HOLDS = 0.95
 
 
 def method_name(method: str) -> str:
@@ -41,7 +42,6 @@ class Words:
         self._decimals = 3 - round(math.log10(rehearsal.previous.outcome_sd or 1.0))
         per = "episode" if rehearsal.study.reward.at == "episode_end" else "decision point"
         self.outcome_name = f"{rehearsal.study.reward.column or 'reward'} per {per}"
-        self.has_cost = bool(rehearsal.study.costs.any())
 
     def amount(self, value: float, sign: str = "") -> str:
         if math.isnan(value):
@@ -50,13 +50,10 @@ class Words:
             return f"{value:{sign}z.4g}"
         return f"{value:{sign}z,.{max(self._decimals, 0)}f}"
 
-    def outcome(self, interval: Interval | Difference, sign: str = "") -> str:
-        mean, low, high = (self.amount(value, sign) for value in interval[:3])
-        return f"{mean} ({low} to {high})"
-
     def gain(self, difference: Difference) -> str:
         """The mean, and where 95% of single trials fall."""
-        return self.outcome(Interval(difference.mean, difference.range_low, difference.range_high), "+")
+        values = difference.mean, difference.range_low, difference.range_high
+        return "{} ({} to {})".format(*(self.amount(value, "+") for value in values))
 
     @staticmethod
     def share(interval: Interval) -> str:
@@ -71,14 +68,16 @@ class Words:
         if found.method == "fixed":
             text = (
                 f"Use a fixed probability. Even if {self._premise}, adapting gains too little to matter in "
-                f"most trials: {self.amount(found.gain.mean, '+')} {self.outcome_name} on average, "
-                f"with {learner}."
+                f"most trials: under {self.amount(rehearsal.negligible_gain)} {self.outcome_name}. "
+                f"{learner}'s mean gain is {self.amount(found.gain.mean, '+')}."
             )
         else:
+            doses = {name: each.prompts.mean for name, each in rehearsal.cases["right"].methods.items()}
             text = (
                 f"Use {learner}. If {self._premise}, it adds {self.amount(found.gain.mean)} "
                 f"{self.outcome_name} over a fixed probability, and is ahead in {found.gain.ahead:.0%} of "
-                "trials. Over all the cases, no other method gains more by enough to matter."
+                f"trials. It gives each person {doses[found.learner]:.1f} doses instead of "
+                f"{doses['fixed']:.1f}. Over all the cases, no other method gains more by enough to matter."
             )
         return text + f' Set method = "{found.method}" in the study file.' * (found.method != own)
 
@@ -88,7 +87,7 @@ class Words:
 
     def _participants(self) -> str:
         rehearsal, found = self._rehearsal, self._rehearsal.recommendation
-        planned = [row for row in rehearsal.power if row[:2] == (rehearsal.plan.participants, found.method)]
+        planned = [self._power(each.action, rehearsal.plan.participants) for each in found.sizes]
         if all(row.failed == 2 * row.runs for row in rehearsal.power):
             return "No simulated trial could be analysed: too few participants, or outcomes that never vary."
         powers = _listed([f"{row.power.mean:.0%}{self._for(row.action)}" for row in planned], "and")
@@ -97,11 +96,16 @@ class Words:
             (each.participants or each.largest_tried) != rehearsal.plan.participants for each in found.sizes
         ):
             text += f" The planned {rehearsal.plan.participants:,} give {powers}."
-        if rehearsal.effect is None and any(each.participants is None for each in found.sizes):
-            text += " To plan for an effect of your own choice, give --effect." * bool(
-                rehearsal.study.reward.column
-            )
+        can_state = rehearsal.effect is None and rehearsal.study.reward.column
+        if can_state and any(each.participants is None for each in found.sizes):
+            text += " To plan for an effect of your own choice, give --effect."
         return text
+
+    def _power(self, action: str, participants: int) -> Rejections:
+        """Under the recommended method."""
+        wanted = participants, self._rehearsal.recommendation.method, action
+        rows = self._rehearsal.power
+        return next(row for row in rows if (row.participants, row.method, row.action) == wanted)
 
     def _needed(self, size: NeededSize) -> str:
         target = f"{TARGET_POWER:.0%} power{self._for(size.action)}"
@@ -114,38 +118,49 @@ class Words:
         return f" for {action}" * (self._rehearsal.study.n_actions > 2)
 
     def _risk(self) -> str:
-        found = self._rehearsal.recommendation
-        risk, learner = found.risk, method_name(found.learner)
-        worst, doses = (CASE_NAMES[case].lower() for case in (risk.case, risk.dose_case))
-        text = "A fixed probability does not rely on the previous study. " * (found.method == "fixed")
-        if risk.gain.mean < -self._rehearsal.negligible_gain:
-            text += (
-                f"At worst, if {worst}, {learner} loses {self.amount(-risk.gain.mean)} {self.outcome_name}."
-            )
+        rehearsal, found = self._rehearsal, self._rehearsal.recommendation
+        risk, learner, least = found.risk, method_name(found.learner), -rehearsal.negligible_gain
+        gains = {case: each.methods[found.learner].against_fixed for case, each in rehearsal.cases.items()}
+        doubtful = min(gains, key=lambda case: gains[case].low)
+        text = ""
+        if found.method == "fixed":
+            text = "A fixed probability does not rely on the previous study. Adapting would. "
+        if risk.gain.mean < least:
+            loss = f"{self.amount(-risk.gain.mean)} {self.outcome_name}"
+            text += f"At worst, {_if(risk.case)}, {learner} loses {loss}."
+        elif gains[doubtful].low < least:
+            loss = f"{self.amount(-gains[doubtful].low)} {self.outcome_name}"
+            text += f"These runs cannot rule out that {learner} loses {loss} on average, {_if(doubtful)}."
         else:
-            text += (
-                f"In no case does {learner} lose enough to matter on average. Its worst is "
-                f"{self.amount(risk.gain.mean, '+')}, if {worst}."
-            )
-        unlucky = min(
-            each.methods[found.learner].against_fixed.range_low for each in self._rehearsal.cases.values()
-        )
-        if unlucky < -self._rehearsal.negligible_gain:
-            text += f" One unlucky trial can lose {self.amount(-unlucky)}."
+            text += f"In no case does {learner} lose enough to matter on average."
+        if (unlucky := min(each.range_low for each in gains.values())) < least:
+            text += f" One unlucky trial can lose {self.amount(-unlucky)} {self.outcome_name}."
         if round(risk.extra_doses, 1) <= 0:
-            return f"{text} It sends no extra doses."
-        return f"{text} It sends up to {risk.extra_doses:.1f} extra doses to each person, if {doses}."
+            return f"{text} Where the previous study misleads, {learner} gives no extra doses."
+        return (
+            f"{text} Where the previous study misleads, {learner} gives each person up to "
+            f"{risk.extra_doses:.1f} extra doses ({_if(risk.dose_case)})."
+        )
 
     def effect_source(self) -> str:
-        rehearsal, sd = self._rehearsal, self._rehearsal.previous.outcome_sd
-        if rehearsal.effect is None:
-            return "drawn for each trial from their posterior given the previous study, shrunk towards none"
-        doses = zip(rehearsal.effect, rehearsal.study.action_names[1:], strict=True)
+        rehearsal, names = self._rehearsal, self._rehearsal.study.action_names[1:]
+        if rehearsal.effect is not None:
+            doses = zip(rehearsal.effect, names, strict=True)
+            sizes = [f"{size:.3g} ({self._in_sds(size)}){self._for(name)}" for size, name in doses]
+            return f"stated as {_listed(sizes, 'and')}, for everyone"
+        text = "drawn for each trial from their posterior given the previous study, shrunk towards none"
         sizes = [
-            f"{size:.3g} ({size / (sd or 1):.2g} standard deviations){self._for(name)}"
-            for size, name in doses
+            f"{self.amount(each.mean, '+')}{self._for(name)} ({self._in_sds(each.mean)}; "
+            f"{self.amount(each.low, '+')} to {self.amount(each.high, '+')} in 95% of trials)"
+            for each, name in zip(rehearsal.true_effects, names, strict=True)
+            if each
         ]
-        return f"stated as {_listed(sizes, 'and')}, for everyone"
+        if not sizes:
+            return text
+        return f"{text}. On average a dose changed {rehearsal.study.reward.column} by {_listed(sizes, 'and')}"
+
+    def _in_sds(self, size: float) -> str:
+        return f"{size / (self._rehearsal.previous.outcome_sd or 1):z.2g} standard deviations"
 
     def protocol(self) -> str:
         rehearsal, found = self._rehearsal, self._rehearsal.recommendation
@@ -161,28 +176,33 @@ class Words:
                 f"the adaptive method “{found.method}”, which keeps each dose's probability between "
                 f"{floors[1]:.3g} and {ceilings[1]:.3g}"
             )
-        powers = [
-            f"{each.participants or each.largest_tried:,} participants gave a power of {each.power.mean:.0%}"
-            f"{self._for(each.action)} (95% interval {each.power.low:.0%} to {each.power.high:.0%})"
-            for each in found.sizes
-        ]
-        planned = (row for row in rehearsal.power if row[:2] == (plan.participants, found.method))
-        errors = [self.share(row.false_positives) + self._for(row.action) for row in planned]
         text = (
             f"Each participant has {plan.decisions:,} decision points, at which treatment is randomized with "
             f"{rule}. The primary analysis tests each dose's average effect against no treatment by weighted "
             f"and centred least squares, two-sided at 5%. We simulated up to {rehearsal.runs:,} trials for "
             f"each design (bhtpr {__version__}, seed {plan.seed}), modelling participants on a previous "
-            f"study of {previous.participants:,} people. Effects were {self.effect_source()}. With no "
-            f"dropout, {_listed(powers, 'and')}. With no effect and {plan.participants:,} participants, the "
-            f"false-positive rate was {_listed(errors, 'and')}."
+            f"study of {previous.participants:,} people. Effects were {self.effect_source()}. Nobody "
+            f"dropped out. {' '.join(map(self._size_for_protocol, found.sizes))}"
         )
         if found.method == "fixed":
             return text
         return text + (
-            f" Against a fixed probability at that size, the mean gain in {self.outcome_name} was "
-            f"{self.amount(found.gain.mean, '+')}. It was {self.amount(found.risk.gain.mean, '+')} in "
-            f"the worst of {len(rehearsal.cases) - 1} cases in which the previous study misleads."
+            f" With {plan.participants:,} participants, the mean gain over a fixed probability was "
+            f"{self.amount(found.gain.mean, '+')} {self.outcome_name}. It was "
+            f"{self.amount(found.risk.gain.mean, '+')} in the worst of {len(rehearsal.cases) - 1} cases in "
+            "which the previous study misleads."
+        )
+
+    def _size_for_protocol(self, size: NeededSize) -> str:
+        """Both rates at the size that is advised, or at the planned one if none is."""
+        row = self._power(size.action, size.participants or self._rehearsal.plan.participants)
+        power, errors = (
+            f"{each.mean:.0%} (95% interval {each.low:.0%} to {each.high:.0%})"
+            for each in (row.power, row.false_positives)
+        )
+        return (
+            f"With {row.participants:,} participants, the power{self._for(size.action)} was {power}, and "
+            f"with no effect the false-positive rate was {errors}."
         )
 
     def cost_note(self) -> list[str]:
@@ -190,7 +210,7 @@ class Words:
         doses = zip(study.action_names[1:], study.costs[1:], strict=True)
         costs = ", ".join(f"{cost:g} for {name}" for name, cost in doses)
         note = f"Gains and verdicts count the cost of each dose ({costs}). Outcomes and the power do not."
-        return [note] * self.has_cost
+        return [note] * bool(study.costs.any())
 
     def updates(self) -> str:
         every = f"{self._rehearsal.study.policy.update_every:,} decision points"
@@ -259,8 +279,16 @@ class Words:
                 f"{rehearsal.study.policy.update_every:,} decision points."
             )
         if rehearsal.runs < FEW_RUNS:
-            cautions.append(f"{rehearsal.runs} runs give rough figures. Use 200 or more before deciding.")
+            held = (rehearsal.runs - 1) / (rehearsal.runs + 1)  # by the extremes of that many
+            narrow = f", and ranges that hold {held:.0%} of trials rather than 95%" * (held < RANGE_HOLDS)
+            cautions.append(
+                f"{rehearsal.runs} runs give rough figures{narrow}. Use 200 or more before deciding."
+            )
         return cautions
+
+
+def _if(case: str) -> str:
+    return f"if {CASE_NAMES[case].lower()}"
 
 
 def _listed(names: Sequence[str], conjunction: str) -> str:
