@@ -32,8 +32,8 @@ def test_examples_run(page, command, tmp_path, monkeypatch):
         if isinstance(example, str):
             exec(compile(example, page.name, "exec"), namespace)
         else:
-            is_long = example[0] == "rehearse" and "--runs" not in example
-            command(*example, *["--runs", "4"] * is_long)
+            option = {"rehearse": "--runs", "analyse": "--reruns"}.get(example[0])
+            command(*example, *[option, "4"] * bool(option and option not in example))
 
 
 def test_links_lead_to_files_and_headings():

@@ -44,6 +44,13 @@ def interval(effect: TermEffect | Effect, ratio: bool = False, lead: str = "") -
     return f"{estimate:.{decimals}f} ({lead}{low:.{decimals}f} to {high:.{decimals}f})"
 
 
+def described(plan: AnalysisPlan, kind: str) -> str:
+    """The end of a sentence about the effects, for a protocol or a paper."""
+    moderated = f", moderated by {listed(plan.moderators, 'and')}" if plan.moderators else ""
+    controlled = f", controlling for {listed(plan.controls, 'and')}" if plan.controls else ""
+    return f", against no treatment{moderated}, {ESTIMATORS[kind]}{controlled}"
+
+
 class Words:
     def __init__(self, analysis: Analysis) -> None:
         self._found, self._study = analysis, analysis.study
@@ -233,8 +240,6 @@ class Words:
 
     def methods(self) -> str:
         found, fit, plan = self._found, self.first, self._plan
-        moderated = f", moderated by {listed(plan.moderators, 'and')}" if plan.moderators else ""
-        controlled = f", with {listed(plan.controls, 'and')} as control variables" if plan.controls else ""
         corrected = fit.kind == "ratio" or (fit.kind == "difference" and fit.participants <= SMALL_SAMPLE)
         status = (
             "exploratory"
@@ -245,7 +250,7 @@ class Words:
         )
         sentences = [
             f"We estimated the causal excursion effects of {listed(list(fit.p_values), 'and')} on "
-            f"{self.outcome}, against no treatment{moderated}, {ESTIMATORS[fit.kind]}{controlled}.",
+            f"{self.outcome}{described(plan, fit.kind)}.",
             f"The analysis was {status}, and used the logged "
             f"randomization probabilities of {counted(fit.decisions, 'decision')} with an outcome, from "
             f"{fit.participants:,} participants.",

@@ -1,13 +1,17 @@
 """A rehearsal in plain words, for the terminal and the page alike."""
 
 import math
-from collections.abc import Sequence
 
 from bhtpr import __version__
+from bhtpr.analysis.final.estimators import kind_of
 from bhtpr.experiments.intervals import Interval
 from bhtpr.rehearsal.design import GROWTH_BETWEEN_UPDATES
 from bhtpr.rehearsal.findings import TARGET_POWER, Difference, NeededSize, Rejections
+from bhtpr.rehearsal.primary import not_simulated
 from bhtpr.rehearsal.results import Rehearsal
+from bhtpr.report.analysis_words import described
+from bhtpr.report.study_parts import listed
+from bhtpr.study.analysis_plan import AnalysisPlan
 
 METHOD_NAMES = {
     "fixed": "Fixed probability",
@@ -90,7 +94,7 @@ class Words:
         planned = [self._power(each.action, rehearsal.plan.participants) for each in found.sizes]
         if all(row.failed == 2 * row.runs for row in rehearsal.power):
             return "No simulated trial could be analysed: too few participants, or outcomes that never vary."
-        powers = _listed([f"{row.power.mean:.0%}{self._for(row.action)}" for row in planned], "and")
+        powers = listed([f"{row.power.mean:.0%}{self._for(row.action)}" for row in planned], "and")
         text = " ".join(map(self._needed, found.sizes))
         if any(
             (each.participants or each.largest_tried) != rehearsal.plan.participants for each in found.sizes
@@ -147,7 +151,7 @@ class Words:
         if rehearsal.effect is not None:
             doses = zip(rehearsal.effect, names, strict=True)
             sizes = [f"{size:.3g} ({self._in_sds(size)}){self._for(name)}" for size, name in doses]
-            return f"stated as {_listed(sizes, 'and')}, for everyone"
+            return f"stated as {listed(sizes, 'and')}, for everyone"
         text = "drawn for each trial from their posterior given the previous study, shrunk towards none"
         sizes = [
             f"{self.amount(each.mean, '+')}{self._for(name)} ({self._in_sds(each.mean)}; "
@@ -157,7 +161,7 @@ class Words:
         ]
         if not sizes:
             return text
-        return f"{text}. On average a dose changed {rehearsal.study.reward.column} by {_listed(sizes, 'and')}"
+        return f"{text}. On average a dose changed {rehearsal.study.reward.column} by {listed(sizes, 'and')}"
 
     def _in_sds(self, size: float) -> str:
         return f"{size / (self._rehearsal.previous.outcome_sd or 1):z.2g} standard deviations"
@@ -170,7 +174,7 @@ class Words:
             chances = zip(
                 study.policy.fallback_probabilities(study.n_actions), study.action_names, strict=True
             )
-            rule = "fixed probabilities of " + _listed([f"{p:.3g} for {name}" for p, name in chances], "and")
+            rule = "fixed probabilities of " + listed([f"{p:.3g} for {name}" for p, name in chances], "and")
         else:
             rule = (
                 f"the adaptive method “{found.method}”, which keeps each dose's probability between "
@@ -178,8 +182,7 @@ class Words:
             )
         text = (
             f"Each participant has {plan.decisions:,} decision points, at which treatment is randomized with "
-            f"{rule}. The primary analysis tests each dose's average effect against no treatment by weighted "
-            f"and centred least squares, two-sided at 5%. We simulated up to {rehearsal.runs:,} trials for "
+            f"{rule}. {self._primary_analysis()} We simulated up to {rehearsal.runs:,} trials for "
             f"each design (bhtpr {__version__}, seed {plan.seed}), modelling participants on a previous "
             f"study of {previous.participants:,} people. Effects were {self.effect_source()}. Nobody "
             f"dropped out. {' '.join(map(self._size_for_protocol, found.sizes))}"
@@ -191,6 +194,14 @@ class Words:
             f"{self.amount(found.gain.mean, '+')} {self.outcome_name}. It was "
             f"{self.amount(found.risk.gain.mean, '+')} in the worst of {len(rehearsal.cases) - 1} cases in "
             "which the previous study misleads."
+        )
+
+    def _primary_analysis(self) -> str:
+        study = self._rehearsal.study
+        plan = study.analysis or AnalysisPlan(controls=("the outcome that the previous study predicts",))
+        return (
+            f"The primary analysis estimates each dose's effect{described(plan, kind_of(study, plan))}. "
+            f"Its test{' that all terms are zero' * bool(plan.moderators)} is two-sided at 5%."
         )
 
     def _size_for_protocol(self, size: NeededSize) -> str:
@@ -228,12 +239,14 @@ class Words:
         if previous.others:
             found.append(
                 f"Participants are modelled on {previous.name}, and the cases say how far it is right. "
-                f"The learners also got {_listed(previous.others, 'and')}."
+                f"The learners also got {listed(previous.others, 'and')}."
             )
         if previous.steered:
             found.append(
-                f"Treatment steers the next value of {_listed(previous.steered, 'and')}, as it did before."
+                f"Treatment steers the next value of {listed(previous.steered, 'and')}, as it did before."
             )
+        if not self._rehearsal.study.analysis:
+            found.append("To get the power of the very analysis that you will make, fix it under [analysis].")
         return [*found, self.updates()]
 
     def cautions(self) -> list[str]:
@@ -249,8 +262,13 @@ class Words:
             f"{method_name(r.method)} at {r.participants:,}" for r in rehearsal.power if r.inflated
         ]:
             cautions.append(
-                f"False positives are above 5% beyond simulation error for {_listed(inflated, 'and')} "
+                f"False positives are above 5% beyond simulation error for {listed(inflated, 'and')} "
                 "participants. Confirm with more runs before relying on that design."
+            )
+        if unknown := not_simulated(rehearsal.study):
+            cautions.append(
+                "Only the state can be simulated, so the power is for [analysis] without "
+                f"{listed(unknown, 'and')}."
             )
         if previous.participants < FEW_PARTICIPANTS:
             cautions.append(
@@ -289,8 +307,3 @@ class Words:
 
 def _if(case: str) -> str:
     return f"if {CASE_NAMES[case].lower()}"
-
-
-def _listed(names: Sequence[str], conjunction: str) -> str:
-    *others, last = names
-    return f"{', '.join(others)} {conjunction} {last}" if others else last
