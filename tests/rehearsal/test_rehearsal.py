@@ -12,6 +12,7 @@ from bhtpr import InputError, Policy, rehearse, sample_size, wcls
 from bhtpr.rehearsal import rehearse_once, running, sizing, trials
 from bhtpr.rehearsal.design import TrialDesign, read_tables
 from bhtpr.rehearsal.findings import Difference
+from bhtpr.rehearsal.primary import DoseResult
 from tests.rehearsal.pilots import AT_END, MEANS, NUMBER, make_pilot, make_study, with_final_outcomes
 
 PILOT = make_pilot()
@@ -26,7 +27,7 @@ def fixed_trials(study, table, case, runs, participants, decisions, availability
     rows = [
         simulator.run(trials.RunRequest(run, participants, [(case, "fixed")]))[0][4:] for run in range(runs)
     ]
-    return dict(zip(trials.TrialResult._fields + trials.DoseResult._fields, np.array(rows).T, strict=False))
+    return dict(zip(trials.TrialResult._fields + DoseResult._fields, np.array(rows).T, strict=False))
 
 
 def test_reuse_pays_when_right_and_only_mixture_recovers_when_reversed():
