@@ -1,5 +1,7 @@
 """The command line: parse, call, print. Commands import what they need only when they run."""
 
+import codecs
+import io
 import sys
 from typing import Annotated
 
@@ -8,6 +10,8 @@ import typer
 from bhtpr import __version__
 from bhtpr.cli import learning, paper, rehearse, study, sweep, trial
 from bhtpr.errors import BhtprError
+
+ASCII_SIGNS = str.maketrans({"≤": "<=", "≥": ">=", "−": "-", "×": "x", "±": "+/-", "ε": "epsilon"})
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for commands in (learning, sweep, paper, study, rehearse, trial):
@@ -29,7 +33,18 @@ def _options(
     """Reinforcement learning that reuses a previous study without being misled by it."""
 
 
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """For output in an encoding that lacks a sign, such as cp1252 in a redirected Windows command."""
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].translate(ASCII_SIGNS)
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
 def main() -> None:
+    codecs.register_error("bhtpr.ascii", _in_ascii)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="bhtpr.ascii")
     try:
         app(prog_name="bhtpr")
     except (BhtprError, OSError) as error:
