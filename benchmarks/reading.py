@@ -94,9 +94,7 @@ def main():
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("tables", nargs="*", default=list(TABLES), metavar="TABLE", help=", ".join(TABLES))
     options = parser.parse_args()
-    print(
-        f"{options.rows:,} rows. Targets: 3x the time of polars.read_csv, and 4x the file's size in memory."
-    )
+    print(f"{options.rows:,} rows. Target for counting: 5x the time of polars.read_csv.")
     with tempfile.TemporaryDirectory() as folder:
         study, table = Path(folder, "study.toml"), Path(folder, "table.csv")
         study.write_text(STUDY)

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 
@@ -120,3 +121,13 @@ def test_reports_in_a_browser(files):
             assert page.evaluate("document.documentElement.scrollWidth") <= 400
         assert len(requests) == 2
         browser.close()
+
+
+def test_output_survives_an_encoding_that_lacks_its_signs(files, command):
+    (files / "s.toml").write_text(
+        STUDY.replace(f'"place", levels = ["home", "{MARKUP}", "away"]', '"decision", cuts = [9, 50]')
+    )
+    legacy = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "9 <= decision" in command("inspect", "s.toml", "old.csv", env=legacy).stdout
+    pl.read_csv(files / "old.csv").rename({"place": "место"}).write_csv(files / "old.csv")
+    assert 'column = "место"' in command("init", "old.csv", env=legacy).stdout

@@ -1,4 +1,6 @@
+import csv
 import datetime
+import io
 from decimal import Decimal
 
 import numpy as np
@@ -10,7 +12,8 @@ import xlsxwriter
 from bhtpr import InputError
 from bhtpr.files import delimited
 from bhtpr.files.cells import Notation, meaning, number
-from bhtpr.files.tables import Table, read_table, write_table
+from bhtpr.files.rows import concatenate
+from bhtpr.files.tables import Table, write_table
 
 SAME_TABLE = {
     "plain": "user_id,note,score\n1,a,0.5\n2,b,\n3,c,-12.25\n",
@@ -22,6 +25,13 @@ SAME_TABLE = {
     "blank rows": "user_id,note,score,\n1,a,0.5,\n\n  \n2,b,,\n3,c,-12.25,\n,,,\n",
     "quoted": '"user.id","note","score"\n"1","a,\nb","5e-1"\n"2","""b""",""\n"3","c","-12.25"\n',
     "padded": 'user_id, note, score\n1.0, "a, b", 0.5\n2, b, \n3 , c, −12.25\n',
+    "row names": '"user_id","note","score"\n"a",1,"a",0.5\n"b",2,"b",NA\n"c",3,"c",-12.25\n',
+    "write.table": '"user_id" "note" "score"\n"1" 1 "a b" 0.5\n"2" 2 "b" NA\n"3" 3 "c" -12.25\n',
+    "aligned": "user_id  note  score\n1        a       0.5\n2        b         .\n3        c    -12.25\n",
+    "trailing separator": "user_id,note,score\n1,a,0.5,\n2,b,,\n3,c,-12.25,\n",
+    "failed formula": "user_id,note,score\n1,a,0.5\n2,b,#DIV/0!\n3,c,-12.25\n",
+    "German failed formula": "user_id;note;score\n1;a;0,5\n2;b;#WERT!\n3;c;-12,25\n",
+    "Stata's missing": "user_id,note,score\n1,a,.5\n2,b,.r\n3,c,-12.25\n",
     "loose quote": 'user_id,note,score\n1,5" tall,0.5\n2,b,NaN\n3,c,-12.25\n',
 }
 
@@ -31,17 +41,20 @@ def saved(tmp_path, text, name="table [1].csv"):
     return tmp_path / name
 
 
+def read_table(source, columns):
+    return concatenate(list(Table(source, columns).batches(columns)))
+
+
 def assert_is_the_table(source):
-    rows = read_table(source, ["user_id", "score"], optional=["absent"])
+    rows = read_table(source, ["user_id", "score"])
     np.testing.assert_array_equal(rows.numbers("user_id"), [1, 2, 3])
     np.testing.assert_array_equal(rows.numbers("score"), [0.5, np.nan, -12.25])
-    assert "absent" not in rows
 
 
-@pytest.mark.parametrize("block", [7, 2**20])
+@pytest.mark.parametrize("block", [1, 2**18])
 @pytest.mark.parametrize("spelling", SAME_TABLE)
 def test_text_files_as_people_save_them(tmp_path, monkeypatch, spelling, block):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(delimited, "BATCH_ROWS", block)
     assert_is_the_table(saved(tmp_path, SAME_TABLE[spelling]))
 
 
@@ -83,7 +96,7 @@ def test_workbook_finds_its_sheet_and_names_real_rows(tmp_path):
 
 
 def test_late_surprises_in_a_column_that_began_as_whole_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 100)
     text = "a,b\n" + "1,2\n" * 1000 + "1,2.5\n" + "1,2\n" * 500 + "1,NA\n"
     values = read_table(saved(tmp_path, text), ["b"]).numbers("b")
     assert (len(values), np.nansum(values), np.isnan(values).sum()) == (1502, 3002.5, 1)
@@ -142,3 +155,69 @@ def test_written_text_is_never_a_formula_and_reads_back(tmp_path):
     assert pl.read_parquet(tmp_path / "t.parquet").equals(frame)
     with pytest.raises(InputError, match=r"\.csv, \.tsv or \.parquet"):
         write_table(frame, tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32"])
+def test_pandas_single_precision_with_a_gap(dtype):
+    frame = pd.DataFrame({"id": [1, 2], "x": pd.Series([0.7, None], dtype=dtype)})
+    np.testing.assert_array_equal(read_table(frame, ["id", "x"]).numbers("x"), [0.7, np.nan])
+
+
+@pytest.mark.parametrize("text", [".", "None", "007"])
+def test_text_in_a_workbook_column_rounds_no_number(tmp_path, text):
+    numbers = [1 / 3, 2.5e-12, 0.9999999999, 12]
+    path = workbook(tmp_path / "t.xlsx", {"data": [["id", "x"], [1, text], *([2, each] for each in numbers)]})
+    first, *others = read_table(path, ["x"]).frame["x"]
+    assert (first, [*map(float, others)]) == (text, numbers)
+
+
+def test_columns_that_are_not_read_stop_nothing(tmp_path):
+    columns = {"user_id": [1, 2, 3], "score": [0.5, None, -12.25]}
+    nested = pl.DataFrame(columns | {"tags": [[1], [], None], "blob": [b"\xff", b"", b""]})
+    nested.write_parquet(tmp_path / "t.parquet")
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet, style = book.add_worksheet(), book.add_format({"num_format": "yyyy-mm-dd"})
+        for at, row in enumerate([["user_id", "score", "tags"], [1, 0.5, True], [2, None, 7], [3, -12.25]]):
+            sheet.write_row(at, 0, row)
+        sheet.write_datetime(3, 2, datetime.date(2025, 1, 31), style)
+    text = saved(tmp_path, b'user_id,tags,score\n1,caf\xe9\0,0.5\n2,5" tall,\n3,"a\nb",-12.25\n')
+    loose = pd.DataFrame(
+        columns | {"tags": [[1], {}, None], "broken": pd.Series(["\udc80"] * 3, dtype=object)}
+    )
+    for source in (nested, tmp_path / "t.parquet", tmp_path / "t.xlsx", text, loose):
+        assert_is_the_table(source)
+        table = Table(source)
+        assert "score" in next(table.batches(table.header, only_plain=True))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_quoting_reads_as_the_standard_library_does(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 7)
+    rng = np.random.default_rng(seed)
+    notes = ["plain", "", '"a, b"', '"two\nlines"', '"say ""hi"""', '5" tall', ' "padded, too"', "it's"]
+    chosen = rng.choice(notes, 3)
+    text = "n,note,other,score\n" + "".join(
+        f"{n},{rng.choice([*chosen, *'x' * 27])},{rng.choice(notes[:4])},{rng.choice(['', '1'])}\n"
+        for n in range(200)
+    )
+    expected = [(row[0], row[3] or None) for row in csv.reader(io.StringIO(text), skipinitialspace=True)]
+    assert read_table(saved(tmp_path, text), ["n", "score"]).frame.rows() == expected[1:]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "noted"),
+    [
+        ("x;tags\n12;1,3\n7;2,4\n", [12, 7], False),
+        ("x\ttags\n1.234\t1,3\n", [1.234], False),
+        ("x;tags\n" + "1;1,3\n" * 600 + "2.5;1,3\n", [1] * 600 + [2.5], False),
+        ("x;tags\n0,5;1.3\n", [0.5], True),
+        ("x;other\n1,234;0,25\n", [1.234], True),
+    ],
+    ids=range(5),
+)
+def test_the_columns_in_use_settle_the_decimal_mark(tmp_path, text, expected, noted):
+    path = saved(tmp_path, text)
+    assert (read_table(path, ["x"]).numbers("x").tolist(), bool(Table(path, ["x"]).notes)) == (
+        expected,
+        noted,
+    )

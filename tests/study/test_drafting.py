@@ -103,3 +103,60 @@ def test_the_order_of_columns_changes_no_guess():
     assert (study.columns.action, study.reward.column) == ("prompt", "score")
     assert study.context_columns[:2] == ("Mood", "Place")
     assert '# at = "episode_end"' in text
+
+
+POINT = np.arange(240) % 24
+
+
+def diary(**columns):
+    rng = np.random.default_rng(0)
+    usual = {"subjno": np.arange(240) // 24, "sent": rng.integers(0, 2, 240), "mood": rng.integers(1, 6, 240)}
+    return pl.DataFrame(usual | {"steps": rng.integers(0, 900, 240), "X": np.arange(240)} | columns)
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        {"days_in_app": POINT},
+        {"dp": POINT + 1},
+        {"k": POINT},
+        {"Messzeitpunkt": POINT + 100},
+        {"redcap_repeat_instance": POINT + 1},
+        {"daynr": POINT // 6, "beepno": POINT % 6},
+        {"Tag": POINT // 4, "Abfrage": POINT % 4},
+        {"week": POINT // 8, "day": POINT % 8 // 2, "slot": POINT % 2},
+        {"day": POINT // 2, "session": np.take(["waking", "bedtime"], POINT % 2)},
+        {"day": 7 * POINT},
+        {"hour": POINT / 2},
+        {"created_at": 1_741_684_097_000 + POINT * 86_400_000},
+        {"date": [int(str(day).replace("-", "")) for day in np.datetime64("2025-01-20") + POINT]},
+        {"redcap_event_name": np.take([f"{letter}_arm_1" for letter in "qwertyuiopasdfghjklzxcvb"], POINT)},
+    ],
+    ids=" ".join,
+)
+def test_time_is_found_and_links_every_row(time):
+    study = Study.from_text(draft_study(diary(**time)))
+    assert (study.columns.time, study.reward.column) == (tuple(time), "steps")
+    assert not {"X", *list(time)[:1]} & {*study.context_columns}
+    assert inspect(study, diary(**time), policy=False).transitions == 230
+
+
+def test_neither_parts_of_the_action_nor_weights_are_drafted():
+    rng, sent = np.random.default_rng(1), diary()["sent"].to_numpy()
+    table = diary(
+        day=POINT,
+        walking=sent * rng.integers(0, 2, 240),
+        kind=np.where(sent, rng.choice(["tip", "joke"], 240), "nothing"),
+        seconds_to_open=np.where(sent, rng.random(240), np.nan),
+        iptw=rng.random(240) * 40,
+        weight=rng.random(240) * 3,
+    )
+    text = draft_study(table)
+    assert (Study.from_text(text).reward.column, Study.from_text(text).context_columns) == (
+        "steps",
+        ("mood",),
+    )
+    assert not any(f'"{name}"' in text for name in table.columns[-5:])
+    assert (
+        Study.from_text(draft_study(diary(day=POINT, weight=70 + rng.random(240)))).reward.column == "weight"
+    )

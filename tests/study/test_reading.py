@@ -60,9 +60,9 @@ def test_a_table_worked_by_hand(table):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_tables_agree_with_a_dictionary(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 30)
     rng = np.random.default_rng(seed)
-    spacing = 2**55 if seed % 2 else 50  # wide times take the other way of sorting
+    spacing = 2**55 if seed % 2 else 50  # wide times fit no float
     keys = {
         (f"p{rng.integers(9)}", int(rng.integers(30) + spacing * rng.integers(-1, 2))) for _ in range(400)
     }
@@ -99,7 +99,7 @@ def test_random_tables_agree_with_a_dictionary(seed, tmp_path, monkeypatch):
     ],
 )
 def test_bad_rows_are_named(table, lines, message):
-    with pytest.raises(InputError, match=f"t.csv.*{message}"):
+    with pytest.raises(InputError, match=f"(?s)t.csv.*{message}"):
         read_records(study(), table(*lines))
 
 
@@ -145,11 +145,19 @@ def test_only_final_outcomes_are_averaged_and_counted(table):
     assert any("missing for 1 of 3 episodes" in line for line in cautions(found))
 
 
-def test_an_unlisted_code_for_a_missing_outcome_is_pointed_out(table):
-    lines = ["p,1,1,0,5,-1024", "p,2,1,0,5,7", "p,3,1,0,5,"]
-    assert '1 outcome(s) in "y" are -1024' in read_records(study(), table(*lines)).notes[0]
-    assert not read_records(study(missing=[-1024]), table(*lines)).notes
-    assert not read_records(study(), table(*lines, "p,4,1,0,5,-900")).notes
+@pytest.mark.parametrize("code", [-99, -1024, 999])
+def test_an_unlisted_code_is_missing_unless_the_study_makes_room_for_it(table, code):
+    lines = [f"p,1,1,0,5,{code}", "p,2,1,0,25,7", f"p,3,1,0,{code},"]
+    records = read_records(study(), table(*lines))
+    np.testing.assert_array_equal([records.outcome, records.state], [[NAN, 7, NAN], [0, 2, -1]])
+    assert [note.split(" is ")[0] for note in records.notes] == [f'In "y", {code}', f'In "x", {code}']
+    assert not read_records(study(missing=[code]), table(*lines)).notes
+    meant = study(state=[{"column": "x", "cuts": [0, 500]}], reward={"column": "y", "range": [-2000, 2000]})
+    for real in (
+        read_records(meant, table(*lines)),
+        read_records(study(), table(*lines, "p,4,1,0,-900,-900")),
+    ):
+        assert (real.outcome[0], real.state[2] >= 0, real.notes) == (code, True, ())
 
 
 def test_known_rewards_and_controls(table):
@@ -235,3 +243,100 @@ def test_outside_studies(shared_data, folder, expected):
     found = inspect(shared_data / folder / "study.toml", data, policy=False).to_dict()
     assert {key: found[key] for key in expected} == expected
     assert found["rows"] == found["transitions"] + sum(found["dropped"].values())
+
+
+REPEATED = [
+    "p,1,1,0,5,",
+    "p,2,1,0,5,2",
+    "p,1,1,0,5,3",
+    "p,2,1,0,5.0,2",
+    "p,1,1,,5,4",
+    "q,1,1,0,5,5",
+    "q,1,1,1,5,6",
+]
+
+
+def test_conflicting_repeats_are_counted_and_listed(table):
+    with pytest.raises(InputError, match=r"(?s)has 3 duplicate.*row 4,.*row 6,.*row 8,.*repeats = "):
+        read_records(study(), table(*REPEATED))
+    with pytest.raises(InputError, match=r"(?s)has 49 duplicate.*and 29 more"):
+        read_records(study(), table(*(f"p,1,1,0,5,{y}" for y in range(50))))
+
+
+@pytest.mark.parametrize(
+    ("rule", "rows"), [("first", [0, 1, 5]), ("last", [4, 3, 6]), ("fullest", [2, 1, 5])]
+)
+def test_a_rule_chooses_among_repeats(table, rule, rows):
+    records = read_records(study(table={"repeats": rule}), table(*REPEATED))
+    assert (records.row.tolist(), records.dropped["duplicate"]) == (rows, 4)
+    assert "3 repeated row(s) conflicted" in records.notes[0]
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx", "frame"])
+@pytest.mark.parametrize(
+    "labels", [["Your code,Day 1-3,Free?,Sent,Steps before,y"], ["Who,When,,,min,min", "{},{},{},{},{},{}"]]
+)
+def test_rows_of_labels_are_passed_over(table, tmp_path, form, labels):
+    labels = [line.replace("{}", '"{""ImportId"":""QID1""}"') for line in labels]
+    source = table(*labels, *(f"{who},{t},1,0,5,{t}" for who in "pq" for t in (1, 2, 3)))
+    if form != "csv":
+        source = pl.read_csv(source)
+    if form == "xlsx":
+        source.write_excel(source := tmp_path / "t.xlsx")
+    records = read_records(study(), source)
+    assert (records.rows, records.dropped, records.row[0]) == (6, {"last row": 2}, len(labels))
+
+
+def test_a_first_row_of_bad_data_is_no_row_of_labels(table):
+    with pytest.raises(InputError, match='row 2, column "x": "lots"'):
+        read_records(study(), table("p,1,yes,no,lots,few", *(f"p,{t},yes,no,5,1" for t in range(2, 9))))
+
+
+def test_a_first_row_that_happens_to_hold_only_text_is_kept():
+    times = [f"2025-01-0{day}T08:00" for day in range(1, 9)]
+    frame = pl.DataFrame({"id": ["ann", *["bob"] * 7], "t": times, "y": ["refused", *"1234567"]})
+    plain = Study(columns={"participant": "id", "time": "t"}, reward={"column": "y"}, missing=["refused"])
+    assert read_records(plain, frame).rows == 8
+
+
+@pytest.mark.parametrize("column", ["id", "t", "ok", "a", "x"])
+@pytest.mark.parametrize("blank", [None, " "])
+def test_a_column_without_values_is_named(column, blank):
+    frame = pl.DataFrame({"id": "p", "t": [1, 2], "ok": 1, "a": 0, "x": 5, "y": 1} | {column: [blank] * 2})
+    with pytest.raises(InputError, match=f'column "{column}": every cell is empty'):
+        read_records(study(), frame)
+
+
+def test_an_unlisted_level_points_to_other(table):
+    with pytest.raises(InputError, match="with other = "):
+        read_records(study(state=[{"column": "x", "levels": ["home"]}]), table("p,1,1,0,gym,1"))
+
+
+def drawn(seed, chances):
+    """A table whose probability of treatment goes by state, and that probability."""
+    rng, row = np.random.default_rng(seed), np.arange(120)
+    state = rng.integers(0, 2, 120)
+    chance = np.take(chances, state)
+    action = (rng.random(120) < chance) * 1
+    columns = {"id": row // 20, "t": row % 20, "ok": 1, "a": action, "x": 15 * state, "y": 0.0}
+    return pl.DataFrame(columns | {"p": chance, "taken": np.where(action, chance, 1 - chance)}), chance
+
+
+@pytest.mark.parametrize("chances", [(0.6, 0.6), (0.3, 0.6), (0.4, 0.6), (0.5, 0.8), (0.03, 0.97)])
+def test_the_probability_of_the_action_taken_is_told_from_that_of_treatment(chances):
+    for seed in range(10):
+        frame, chance = drawn(seed, chances)
+        assert not read_records(study({"probability": "p"}), frame).notes
+        if chances[0] > 0.1:
+            records = read_records(study({"probability": "taken"}), frame)
+            np.testing.assert_allclose(records.probability, chance)
+            assert "probability of the action taken" in records.notes[0]
+
+
+def test_the_study_file_can_say_whose_probability_it_is():
+    frame, chance = drawn(0, (0.3, 0.6))
+    for kind, expected in (("action_taken", chance), ("treatment", frame["taken"])):
+        records = read_records(study({"probability": "taken"}, table={"probability_of": kind}), frame)
+        np.testing.assert_allclose(records.probability, expected)
+    with pytest.raises(ValueError, match="exactly two"):
+        study(actions=[0, 1, 2], table={"probability_of": "action_taken"})

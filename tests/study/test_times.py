@@ -30,6 +30,9 @@ MOMENTS = [datetime(2025, 2, 1, 8), datetime(2025, 1, 31, 20, 30), datetime(2025
         *("%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M:%S+05:30"),
         *("%Y/%m/%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%y %I:%M %p", "%d.%m.%Y %H:%M:%S"),
         *("%d %b %Y %H:%M", " %B %d, %Y %H:%M ", "%Y-%m-%d %H:%M:%S UTC"),
+        *("%d%b%Y:%H:%M:%S", "%d%b%y:%H:%M", "%d%b%Y %H:%M:%S", "%Y-%m-%d %H:%M:%S IST", "%Y%m%dT%H%M%SZ"),
+        *("%a %b %d %H:%M:%S CET %Y", "%a, %d %b %Y %H:%M:%S GMT", "%B %d, %Y at %I:%M%p"),
+        *("%a %b %d %Y %H:%M:%S GMT+0100 (Central European Standard Time)", "%Y%m%d%H%M", "%Y-%m-%d_%H:%M"),
     ],
 )
 def test_spellings_of_timestamps(spelling):
@@ -70,6 +73,11 @@ def test_ambiguous_dates_are_never_guessed():
         ({"t": ["2025-01-30"]}, {"max_gap": 2}, "needs a duration"),
         ({"t": [1, 2]}, {"max_gap": "2h"}, "needs a plain number"),
         ({"t": [time(8), time(9)]}, {}, "not a date"),
+        ({"t": ["2025-01-30 08:00 IST", "2025-01-30 08:00 CET"]}, {}, "row 0.*more than one moment"),
+        ({"t": ["2025-10-26 02:30 Europe/Paris"]}, {}, "row 0.*more than one moment"),
+        ({"t": ["2025-01-30 08:00 sharp"]}, {}, "not a date"),
+        ({"t": ["intake_arm_1", "exit_arm_1"]}, {}, r"time\.cycles"),
+        ({"t": ["pre", "post"]}, {"cycles": {"t": ["pre"]}}, 'row 1.*"post" is not one of'),
         ({"day": [1, 1], "slot": ["tea", "supper"]}, {}, r"time\.cycles"),
     ],
 )
@@ -162,3 +170,51 @@ def test_irregular_times_are_refused_with_remedies_that_work():
         read({"id": who, "t": moments})
     assert links({"id": who, "t": moments}, max_gap="18h")
     assert links({"id": who, "t": moments}, per_day=3)
+
+
+@pytest.mark.parametrize("rules", [{}, {"format": "%Y-%m-%d %H:%M %Z"}])
+@pytest.mark.parametrize(
+    "clocks",
+    [
+        ("11:00 CET", "14:00 MSK", "12:00 UTC"),
+        ("12:00 CEST", "12:00 CET", "21:00 JST"),
+        ("05:00 CDT", "05:00 CST", "04:00 PST"),
+        ("11:00 Europe/Paris", "16:30 +05:30", "09:00 GMT-3"),
+    ],
+)
+def test_zones_are_honoured(clocks, rules):
+    records = read({"t": [f"2025-03-10 {clock}" for clock in clocks]}, max_gap="1h", **rules)
+    assert records.time.astype("datetime64[us]").tolist() == [
+        datetime(2025, 3, 10, hour) for hour in (10, 11, 12)
+    ]
+
+
+def test_a_day_is_the_one_on_the_participants_clock():
+    written = [f"2025-01-0{day} {clock}:00+10:00" for day in (1, 2) for clock in ("08", "20")]
+    typed = pl.Series(written).str.to_datetime("%Y-%m-%d %H:%M%:z").dt.convert_time_zone("Australia/Brisbane")
+    for day in (written, typed):
+        assert links({"day": day, "slot": [1, 2] * 2}) == [(0, 1), (1, 2), (2, 3)]
+
+
+@pytest.mark.parametrize("rules", [{}, {"max_gap": "30h"}])
+@pytest.mark.parametrize("unit", [1, 1.000000001, 10**3, 10**6, 10**9])
+def test_unix_times(unit, rules):
+    seconds = 1_741_684_097 + np.array([0, 1, 2, 4, 5]) * 86_400 + [0, 90, -40, 7, 200]
+    assert links({"t": seconds * unit}, **rules) == [(0, 1), (1, 2), (3, 4)]
+
+
+def test_large_numbers_that_are_an_index_stay_one():
+    assert links({"t": 1_741_684_097 + np.array([0, 1, 2, 4])}) == [(0, 1), (1, 2)]
+    assert links({"t": 1_741_684_097 + np.array([0, 60, 180])}, max_gap=60) == [(0, 1)]
+
+
+@pytest.mark.parametrize("rules", [{}, {"max_gap": 1}, {"max_gap": "1d"}, {"format": "%Y%m%d"}])
+def test_dates_as_digits_cross_the_end_of_a_month(rules):
+    assert links({"t": [20250130, 20250131, 20250201, 20250203]}, **rules) == [(0, 1), (1, 2)]
+
+
+@pytest.mark.parametrize("events", [["intake", "week 1", "week 2", "exit"], [0, 3, 6, 12]])
+def test_events_follow_their_listed_order_in_a_table_and_live(events):
+    assert links({"t": [events[at] for at in (3, 1, 0)]}, cycles={"t": events}) == [(2, 1)]
+    study = Study(columns={"participant": "id", "time": "t"}, time={"cycles": {"t": events}})
+    assert [study.time_of(event) for event in events] == [0, 1, 2, 3]

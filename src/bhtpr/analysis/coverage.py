@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from bhtpr.engine.states import cuts_note, median_cuts, with_cuts
-from bhtpr.files.rows import PIECE
+from bhtpr.files.source import BATCH_ROWS
 from bhtpr.study.reading.records import Records
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
@@ -38,7 +38,7 @@ class Coverage:
         counts, sums = np.zeros(4 * n_pairs, np.int64), np.zeros(n_pairs)
         people, missing = np.zeros(shape[0], np.int64), 0
         # In pieces of whole participants, so that nothing as long as the table is allocated.
-        edges = np.unique(np.searchsorted(records.participant, records.participant[::PIECE]))
+        edges = np.unique(np.searchsorted(records.participant, records.participant[::BATCH_ROWS]))
         for piece in map(slice, edges, [*edges[1:], None]):
             rows = np.flatnonzero(is_decision[piece])
             state, outcome = records.state[piece][rows], records.outcome[piece][rows]

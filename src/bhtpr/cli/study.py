@@ -1,6 +1,7 @@
 """`bhtpr init`, `bhtpr inspect` and `bhtpr compare`."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 ROWS_PRINTED = 40
-TABLE = "CSV, TSV, Excel or Parquet, with one row for each participant and decision point."
+TABLE = "A CSV, Excel, Parquet, R, SPSS, Stata or SAS file, with one row for each decision point."
 StudyFile = Annotated[Path, typer.Argument(help="The study file. `bhtpr init` drafts one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and write a report only with --out.")]
 Guessed = Annotated[str | None, typer.Option(help="A column's name.", show_default="guessed")]
@@ -33,7 +34,9 @@ def init(
     action: Guessed = None,
     reward: Guessed = None,
     state: SeveralGuessed = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    sheet: Annotated[
+        str | None, typer.Option(help="The sheet of a workbook, or the data frame in an R file.")
+    ] = None,
     decimal_mark: Annotated[
         str | None, typer.Option(help='"." or ",", if numbers leave it in doubt.')
     ] = None,
@@ -56,7 +59,8 @@ def init(
         sheet=sheet,
         decimal_mark=decimal_mark,
     )
-    typer.echo(draft, nl=False)
+    # Redirected, it is a study file, which is UTF-8 whatever the system's own encoding.
+    typer.echo(draft if sys.stdout.isatty() else draft.encode(), nl=False)
     if taken:
         typer.echo(f"\nNot saved, as {path} exists already. Give another name with --out.", err=True)
         return

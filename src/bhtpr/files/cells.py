@@ -6,10 +6,21 @@ import unicodedata
 from collections.abc import Hashable
 from decimal import Decimal
 from numbers import Real
+from string import ascii_lowercase
 from typing import Any, NamedTuple
 
-# How spreadsheets, R, pandas, SAS and Stata write "no value".
-MISSING_TEXT = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"})
+# What a failed formula leaves in a CSV file: from Excel in six languages, LibreOffice and Google Sheets.
+ERROR_CELLS = frozenset(
+    {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
+    | {"#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#nom?", "#nombre!", "#nul!"}
+    | {"#n/d", "#¡div/0!", "#¡valor!", "#¡ref!", "#¿nombre?", "#¡num!", "#valor!", "#nome?", "#núm!"}
+    | {"#n/b", "#deel/0!", "#waarde!", "#verw!", "#naam?", "#getal!"}
+    | {f"err:{code}" for code in range(501, 541)}
+)
+# How R, pandas, databases, SAS and Stata write "no value". The last two also have .a to .z.
+MISSING_TEXT = ERROR_CELLS | {"", ".", "na", "n/a", "<na>", "nan", "nat", "null"}
+MISSING_TEXT |= {f".{letter}" for letter in ascii_lowercase}
+THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 # Text that a spreadsheet would run as a formula. We write it behind an apostrophe.
 FORMULA = r"'*[=+\-@\t\r]"
 
@@ -57,6 +68,8 @@ def meaning(cell: Any, notation: Notation = PLAIN) -> Hashable:
         digits = digits.replace(grouped[1], "")
     if _NUMBER.fullmatch(digits) and (notation.decimal_mark or "." not in digits):
         return float(digits)
+    if not notation.stated and _NUMBER.fullmatch(text) and not THOUSANDS_OR_DECIMALS.fullmatch(text):
+        return float(text)  # 1.5 can mean nothing else, whatever the table's other numbers look like
     return _TRUTH.get(text, text)
 
 
@@ -80,11 +93,21 @@ def has_doubtful_mark(value: Hashable) -> bool:
     return isinstance(value, str) and _MARKED.fullmatch(value) is not None
 
 
+def is_numeral(cell: Any) -> bool:
+    """Whether it is written as a number, which "yes" is not."""
+    return _NUMBER.fullmatch(str(cell).strip()) is not None
+
+
+def as_text(cell: Any) -> str:
+    """With 7.0 as "7"."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e21 else cell)
+
+
 def quoted(cell: Any) -> str:
     """A cell for a message: short, and with no character that a terminal would act on."""
     if cell is None:
         return "an empty cell"
-    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell)
+    text = as_text(cell)
     return f'"{printable(text[:60])}{"..." if len(text) > 60 else ""}"'
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from bhtpr.errors import InputError
-from bhtpr.files.cells import MISSING_TEXT, Notation, number, quoted
+from bhtpr.files.cells import MISSING_TEXT, Notation, as_text, meaning, number, quoted
 
-PIECE = 2**18  # rows to work on at a time, so that no temporary is as long as the table
+MAX_LABEL_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Rows:
     first_row: int  # the number that the user's spreadsheet shows for position 0
     notation: Notation
     headers: Mapping[str, str]  # each column's name as the table spells it
+    labels: Mapping[str, Mapping[Any, str]]  # what the codes stand for, in the columns that say so
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -31,14 +32,24 @@ class Rows:
     def only(self, kept: np.ndarray) -> "Rows":
         return replace(self, frame=self.frame.filter(kept), positions=self.positions[kept])
 
+    def below_labels(self) -> "Rows":
+        """Without the rows of questions or units that survey tools put under the header."""
+        top = [cells.cast(pl.String).to_list() for cells in self.frame.head(200)]
+        count = 0
+        while count < min(MAX_LABEL_ROWS, len(self)) and self.positions[count] < MAX_LABEL_ROWS:
+            if not _is_label_row([cells[count:] for cells in top]):
+                break
+            count += 1
+        return self.only(np.arange(len(self)) >= count) if count else self
+
     def row_number(self, index: int) -> int:
         return int(self.positions[index]) + self.first_row
 
     def fail(self, index: int, column: str, problem: str) -> NoReturn:
         place = f"{self.name}, row {self.row_number(index)}, column {quoted(self.headers[column])}"
         cell = self.frame[column][int(index)]
-        if self.positions[index] == 0 and isinstance(cell, str) and not any(map(str.isdigit, cell)):
-            problem += " If this row holds units or labels, delete it."
+        if cell in self.labels.get(column, ()):
+            problem = f"(labelled {quoted(self.labels[column][cell])}) {problem}"
         raise InputError(f"{place}: {quoted(cell)} {problem}")
 
     def require(self, acceptable: np.ndarray, column: str, problem: str) -> None:
@@ -58,7 +69,7 @@ class Rows:
         else:
             cells = cells.cast(pl.String)
             values = self._plain_numbers(cells).to_numpy(writable=True)
-            unusual = ~np.isfinite(values)
+            unusual = ~np.isfinite(values) & cells.is_not_null().to_numpy()
         if unusual.any():
             at = np.flatnonzero(unusual)
             values[at] = self._translate(
@@ -71,36 +82,31 @@ class Rows:
 
     def _plain_numbers(self, text: pl.Series) -> pl.Series:
         """The fast path for numbers held as text: null wherever a cell needs a closer look."""
-        text = text.str.strip_chars()
         if self.notation.decimal_mark != ".":
             text = text.str.replace(".", "?", literal=True)
         if self.notation.decimal_mark == ",":
             text = text.str.replace(",", ".", literal=True)
-        return text.cast(pl.Float64, strict=False)
+        numbers = text.cast(pl.Float64, strict=False)
+        if numbers.null_count() > text.null_count():
+            numbers = text.str.strip_chars().cast(pl.Float64, strict=False)
+        return numbers
 
     def _translate(
         self, cells: pl.Series, at: np.ndarray | None, column: str, rule: Callable[[Any], Any], dtype: type
     ) -> np.ndarray:
         codes, distinct = factorize(cells)
         results: np.ndarray = np.zeros(max(distinct, default=0) + 1, dtype)
-        problems = {}
         for code, cell in distinct.items():
             try:
                 results[code] = rule(cell)
             except ValueError as error:
-                problems[code] = str(error)
-                if len(problems) > 1000:
-                    break
-        if problems:
-            first = int(np.isin(codes, list(problems)).argmax())
-            self.fail(first if at is None else at[first], column, problems[int(codes[first])])
-        if all(results[code] == code for code in distinct):
-            return codes.astype(dtype)
+                first = int((codes == code).argmax())
+                self.fail(first if at is None else at[first], column, str(error))
         return results[codes]
 
 
 def factorize(cells: pl.Series) -> tuple[np.ndarray, dict[int, Any]]:
-    """A small whole number for each cell, equal for equal cells, and the cell that each stands for."""
+    """A small whole number for each cell, equal for equal cells, and their cells in order of appearance."""
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
     if cells.null_count() == len(cells):
@@ -119,22 +125,35 @@ def factorize(cells: pl.Series) -> tuple[np.ndarray, dict[int, Any]]:
     codes = keys.cast(pl.Int32).fill_null(high + 1).to_numpy()
     if low:
         codes = codes - low
-    example = _examples(codes, high - low + 2)
-    present = np.flatnonzero(example >= 0)
-    return codes, dict(zip(present.tolist(), cells.gather(example[present]).to_list(), strict=True))
+    first = pl.Series(codes).arg_unique()
+    return codes, dict(zip(codes[first].tolist(), cells.gather(first).to_list(), strict=True))
 
 
-def _examples(codes: np.ndarray, n_codes: int) -> np.ndarray:
-    """A position at which each code occurs, or -1."""
-    if n_codes <= 8:
-        found = np.array([(codes == code).argmax() for code in range(n_codes)])
-        return np.where(codes[found] == np.arange(n_codes), found, -1)
-    example = np.full(n_codes, -1, np.int32)
-    for start in range(0, len(codes), PIECE):
-        piece = codes[start : start + PIECE]
-        changes = np.flatnonzero(np.append(True, piece[1:] != piece[:-1]))
-        example[piece[changes]] = start + changes
-    return example
+def relabelled(cells: pl.Series, labels: Mapping[Any, str | None]) -> pl.Series:
+    """As text, with a label in place of each code that has one."""
+    codes, distinct = factorize(cells)
+    texts: list[str | None] = [None] * (max(distinct, default=0) + 1)
+    for code, cell in distinct.items():
+        texts[code] = None if cell is None else labels.get(cell, as_text(cell))
+    return pl.Series(cells.name, texts, pl.String).gather(codes)
+
+
+def _is_label_row(columns: Sequence[Sequence[str | None]]) -> bool:
+    """Whether the first row holds only words that do not recur, some of them above numbers or dates."""
+
+    def is_word(cell: str) -> bool:
+        return sum(map(str.isalpha, cell)) > sum(map(str.isdigit, cell))
+
+    above_numbers = False
+    for first, *below in columns:
+        if first is None or meaning(first) in MISSING_TEXT:
+            continue
+        values = [cell for cell in below[MAX_LABEL_ROWS:] or below[-1:] if meaning(cell) not in MISSING_TEXT]
+        is_above = 2 * sum(not is_word(cell or "") for cell in values) > len(values)
+        if (is_above and not is_word(first)) or first in below[MAX_LABEL_ROWS:]:
+            return False
+        above_numbers |= is_above
+    return above_numbers
 
 
 def concatenate(batches: Sequence[Rows]) -> Rows:
@@ -147,4 +166,4 @@ def concatenate(batches: Sequence[Rows]) -> Rows:
             parts = [part.cast(common) for part in parts]
         columns.append(pl.concat(parts, rechunk=False))
     positions = np.concatenate([batch.positions for batch in batches])
-    return Rows(pl.DataFrame(columns), first.name, positions, first.first_row, first.notation, first.headers)
+    return replace(first, frame=pl.DataFrame(columns), positions=positions)

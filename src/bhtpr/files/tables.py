@@ -1,39 +1,38 @@
-"""The one reader and writer of tables: CSV, TSV, Excel, Parquet, and pandas or Polars frames."""
+"""The one reader and writer of tables, whatever their format."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import polars as pl
 
 from bhtpr.errors import InputError
 from bhtpr.files.archive import replacing
-from bhtpr.files.cells import FORMULA, PLAIN, Notation, quoted
+from bhtpr.files.cells import FORMULA, PLAIN, Notation, is_numeral, quoted
 from bhtpr.files.delimited import DelimitedFile
+from bhtpr.files.frames import PandasFrame, PolarsFrame
 from bhtpr.files.headers import matches
-from bhtpr.files.rows import Rows, concatenate
+from bhtpr.files.r_files import RFile
+from bhtpr.files.readstat_files import READERS, ReadStatFile
+from bhtpr.files.rows import Rows, relabelled
 from bhtpr.files.settings import did_you_mean
-from bhtpr.files.typed_tables import Frame, ParquetFile, Workbook
+from bhtpr.files.source import Source
+from bhtpr.files.workbooks import Workbook
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET_SUFFIXES = (".parquet", ".pq")
+R_SUFFIXES = (".rds", ".rda", ".rdata")
 MAX_ROWS = 2**31 - 1
 # After a frame's name in a message that gives a row.
 FRAME_ROWS = " (first row 0)"
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
-def read_table(source: Any, columns: Sequence[str], optional: Sequence[str] = ()) -> Rows:
-    """Read some columns of a file or a frame, under the names asked for. Blank rows are left out."""
-    table = Table(source, [*columns, *optional])
-    return concatenate(list(table.batches([*columns, *filter(table.has, optional)])))
-
-
 class Table:
-    """An opened table. `wanted` names help to find the header row, the separator and the sheet."""
+    """An opened file or frame. `wanted` names help to find the header row, the separator and the sheet."""
 
     def __init__(
         self,
@@ -43,53 +42,61 @@ class Table:
         decimal_mark: str | None = None,
         sheet: str | None = None,
     ) -> None:
-        self._source: DelimitedFile | Workbook | ParquetFile | Frame
-        # Among text, a workbook's true number 1.234 arrives as "1.234", so there a point never groups digits.
-        self.notation = Notation(decimal_mark, stated=decimal_mark == ".") if decimal_mark else PLAIN
         self.is_file = isinstance(source, str | os.PathLike)
         self.name = str(source) if self.is_file else f"data frame{FRAME_ROWS}"
-        if not self.is_file:
-            if not isinstance(source, pl.DataFrame | pl.LazyFrame) and not hasattr(source, "itertuples"):
-                raise InputError(f"Give a path or a pandas or Polars frame, not a {type(source).__name__}.")
-            self._source = Frame(source)
-        elif not (path := Path(source)).is_file():
-            raise InputError(f"{path} is not a file. Check the path.")
-        elif path.suffix.lower() in WORKBOOK_SUFFIXES:
-            self._source = Workbook(path, wanted, sheet)
-        elif path.suffix.lower() in PARQUET_SUFFIXES:
-            with self._reporting_damage():
-                self._source = ParquetFile(path)
-        else:
-            self._source = DelimitedFile(path, wanted, decimal_mark)
-            self.notation = self._source.notation
-        self.header: list[str] = self._source.header
-        self.first_row: int = self._source.first_row
+        with self._reporting_damage():
+            opened = _file(Path(source), wanted, decimal_mark, sheet) if self.is_file else _frame(source)
+        self._source, self.header, self.first_row = opened, opened.header, opened.first_row
+        self.notes = opened.notes
+        # Among text, a workbook's true number 1.234 arrives as "1.234", so there a point never groups digits.
+        stated = Notation(decimal_mark, stated=decimal_mark == ".") if decimal_mark else PLAIN
+        self.notation = opened.notation or stated
         if not any(self.header):
             raise InputError(f"{self.name} is empty. It needs a row of column names, with the data below.")
+
+    @property
+    def listing(self) -> str:
+        """Its columns, for a message."""
+        return ", ".join(quoted(name) for name in self.header[:30] if name)
 
     def has(self, column: str) -> bool:
         return bool(matches(self.header, column))
 
-    def batches(self, columns: Iterable[str], labels: Collection[str] = ()) -> Iterator[Rows]:
-        """One or more batches of rows, in order. In the `labels` columns, "007" and "NA" stay text."""
+    def refuse_as_empty(self) -> NoReturn:
+        raise InputError(f"{self.name} has column names but no rows. Export it again with its data.")
+
+    def description(self, column: str) -> str:
+        return self._source.description(self.position(column))
+
+    def batches(self, columns: Iterable[str], *, only_plain: bool = False) -> Iterator[Rows]:
+        """One or more batches of rows, in order, under the names asked for. Blank rows are left out.
+
+        A column that holds lists or the like is an error, or with `only_plain` is left out.
+        """
         positions = {column: self.position(column) for column in columns}
-        headers = {column: self.header[position] for column, position in positions.items()}
-        frames = self._source.frames(sorted(set(positions.values())), {positions[name] for name in labels})
-        start, first_row = 0, self.first_row
+        headers = {column: self.header[at] for column, at in positions.items()}
+        labels = {
+            column: found for column, at in positions.items() if (found := self._source.value_labels(at))
+        }
+        # R's factor(c(0, 1)) reaches Stata as the codes 1 and 2, labelled "0" and "1".
+        numerals = {
+            key: labels.pop(key) for key in list(labels) if all(map(is_numeral, labels[key].values()))
+        }
+        distinct, start = sorted(set(positions.values())), 0
         with self._reporting_damage():
-            for frame in frames:
-                frame = pl.DataFrame({column: frame[str(at)] for column, at in positions.items()})
-                self._check(frame, start)
-                if pl.Float32 in frame.dtypes:  # widened directly, 0.7 would fall just below a cut at 0.7
-                    frame = frame.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
+            for batch in self._source.batches(distinct):
+                read = {column: batch[distinct.index(at)] for column, at in positions.items()}
+                frame = self._plain(read, only_plain)
+                frame = frame.with_columns(relabelled(frame[key], found) for key, found in numerals.items())
+                if start + len(frame) > MAX_ROWS:
+                    raise InputError(f"{self.name} has more than the limit of {MAX_ROWS:,} rows.")
                 numbers = np.arange(start, start + len(frame), dtype=np.int32)
                 start += len(frame)
-                if (blank := _blank_rows(frame)) is not None:
-                    frame, numbers = frame.filter(~blank), numbers[~blank.to_numpy()]
-                yield Rows(frame, self.name, numbers, first_row, self.notation, headers)
+                rows = Rows(frame, self.name, numbers, self.first_row, self.notation, headers, labels)
+                yield rows if (blank := _blank_rows(frame)) is None else rows.only(~blank.to_numpy())
         if not start:
             empty = pl.DataFrame(schema=dict.fromkeys(positions, pl.Float64))
-            yield Rows(empty, self.name, np.zeros(0, np.int32), first_row, self.notation, headers)
+            yield Rows(empty, self.name, np.zeros(0, np.int32), self.first_row, self.notation, headers, {})
 
     def position(self, column: str) -> int:
         found = matches(self.header, column)
@@ -98,17 +105,26 @@ class Table:
                 f"{self.name} has {len(found)} columns named {quoted(column)}. Rename all but one."
             )
         if not found:
-            shown = ", ".join(quoted(name) for name in self.header[:30] if name)
             advice = did_you_mean(column, self.header) or " Check the name."
-            raise InputError(f"{self.name} has no column {quoted(column)}.{advice} Its columns are {shown}.")
+            raise InputError(
+                f"{self.name} has no column {quoted(column)}.{advice} Its columns are {self.listing}."
+            )
         return found[0]
 
-    def _check(self, frame: pl.DataFrame, start: int) -> None:
-        if start + len(frame) > MAX_ROWS:
-            raise InputError(f"{self.name} has more than the limit of {MAX_ROWS:,} rows.")
-        for column, dtype in frame.schema.items():
-            if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):
-                raise InputError(f"{self.name}, column {quoted(column)}: convert {dtype} to numbers or text.")
+    def _plain(self, columns: Mapping[str, pl.Series], leave_out: bool) -> pl.DataFrame:
+        plain = {}
+        for column, cells in columns.items():
+            if cells.dtype.is_float() and cells.dtype != pl.Float64:
+                # Widened directly, a single-precision 0.7 would fall just below a cut at 0.7.
+                plain[column] = cells.cast(pl.String).cast(pl.Float64)
+            elif not cells.dtype.is_nested() and cells.dtype not in (pl.Object, pl.Binary, pl.Duration):
+                plain[column] = cells
+            elif not leave_out:
+                raise InputError(
+                    f"{self.name}, column {quoted(column)}: its cells are not plain values (they are of "
+                    f"type {cells.dtype.base_type()}). Convert them to numbers or text."
+                )
+        return pl.DataFrame(plain)
 
     @contextmanager
     def _reporting_damage(self) -> Iterator[None]:
@@ -119,14 +135,33 @@ class Table:
             raise InputError(f"{self.name} is damaged or cut short ({cause}). Export it again.") from error
 
 
+def _file(path: Path, wanted: Collection[str], decimal_mark: str | None, sheet: str | None) -> Source:
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Check the path.")
+    if suffix in WORKBOOK_SUFFIXES:
+        return Workbook(path, wanted, sheet)
+    if suffix in PARQUET_SUFFIXES:
+        return PolarsFrame(pl.scan_parquet(path.resolve(), glob=False), first_row=1)
+    if suffix in R_SUFFIXES:
+        return RFile(path, wanted, sheet)
+    return ReadStatFile(path) if suffix in READERS else DelimitedFile(path, wanted, decimal_mark)
+
+
+def _frame(frame: Any) -> Source:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return PolarsFrame(frame.lazy(), first_row=0)
+    if not hasattr(frame, "itertuples"):
+        raise InputError(f"Give a path or a pandas or Polars frame, not a {type(frame).__name__}.")
+    return PandasFrame(frame)
+
+
 def _blank_rows(frame: pl.DataFrame) -> pl.Series | None:
-    if any(cells.dtype.is_integer() and not cells.null_count() for cells in frame):
-        return None
     blank = pl.repeat(True, len(frame), eager=True)
     for cells in sorted(frame, key=lambda cells: not cells.dtype.is_numeric()):
         if cells.dtype.is_float():
             cells = cells.fill_nan(None)
-        elif cells.dtype.base_type() in _TEXT:
+        elif cells.dtype.base_type() in _TEXT and (cells.cast(pl.String) < "!").any():  # spaces sort first
             cells = cells.cast(pl.String).str.strip_chars().replace("", None)
         blank &= cells.is_null()
         if not blank.any():

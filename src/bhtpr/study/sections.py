@@ -131,6 +131,8 @@ class TimeRules(Settings):
 class TableFormat(Settings):
     decimal_mark: Literal[".", ","] | None = None
     sheet: str | None = None
+    repeats: Literal["first", "last", "fullest"] | None = None
+    probability_of: Literal["treatment", "action_taken"] | None = None
 
 
 class Margins(Settings):

@@ -140,7 +140,7 @@ class Study(Settings):
     @cached_property
     def time_rules(self) -> TimeRules:
         """[time], with the cycles that the levels of a state variable imply."""
-        timing = (each for each in self.state if each.column in self.columns.time)
+        timing = (each for each in self.state if each.column in self.columns.time[1:])
         orders = {each.key: natural_order(each.levels or ()) for each in timing}
         cycles = {column: order for column, order in orders.items() if order}
         return self.time.model_copy(update={"cycles": cycles | self.time.cycles})
@@ -266,17 +266,21 @@ class Study(Settings):
                     f"{quoted(column)} identifies participants, so it cannot be part of the state."
                 )
         for column in self.time.cycles:
-            if column not in self.columns.time[1:]:
-                advice = did_you_mean(column, self.columns.time[1:])
-                raise ValueError(
-                    f"time.cycles: {quoted(column)} is not a later column of columns.time.{advice}"
-                )
+            if column not in self.columns.time:
+                advice = did_you_mean(column, self.columns.time)
+                raise ValueError(f"time.cycles: {quoted(column)} is not a column of columns.time.{advice}")
 
     def _check_previous(self) -> None:
         for column in self.previous.state:
             if column not in self.context_columns:
                 advice = did_you_mean(column, self.context_columns)
                 raise ValueError(f"previous.state: no [[state]] has the column {quoted(column)}.{advice}")
+        tables = filter(None, [self.table, self.previous.table])
+        if self.n_actions != 2 and any(table.probability_of == "action_taken" for table in tables):
+            raise ValueError(
+                'probability_of = "action_taken" needs exactly two `actions`. With more, give a column with '
+                "the probability of any dose."
+            )
         self.previous_sources()
         self.previous_actions()
         doses = [meaning(action) for action in self.actions[1:]]

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
-from bhtpr.files.cells import meaning, quoted
+from bhtpr.files.cells import is_numeral, meaning, quoted
 from bhtpr.study.sections import TimeRules
 from bhtpr.study.variables import Codes
 
@@ -39,20 +39,25 @@ def time_of(value: Any, columns: Sequence[str], rules: TimeRules) -> int:
         return _timestamp(value)
     if isinstance(value, Mapping):
         value = [value.get(column) for column in columns]
-    if not isinstance(value, list | tuple):
+    is_list = isinstance(value, list | tuple)
+    events = rules.cycles.get(columns[0], ()) if len(columns) == 1 else ()
+    # A number is an index, unless the events themselves are numbers.
+    if not is_list and (not events or (is_numeral(value) and not any(map(is_numeral, events)))):
         return _index(value)
-    if len(value) != len(columns):
+    cells = value if is_list else [value]
+    if len(cells) != len(columns):
         raise ValueError(f"should be one index, or the values of {', '.join(map(quoted, columns))}.")
-    index = _index(_day_or_index(value[0]))
-    for column, cell in zip(columns[1:], value[1:], strict=True):
-        if not (cycle := rules.cycles.get(column)):
+    index = 0 if columns[0] in rules.cycles else _index(_day_or_index(cells[0]))
+    for column, cell in zip(columns, cells, strict=True):
+        if cycle := rules.cycles.get(column):
+            try:
+                index = within_cycle(index, cycle_codes(cycle).index_of(cell), cycle)
+            except ValueError:
+                raise ValueError(f"has a value that is not in the cycle of {quoted(column)}.") from None
+        elif column != columns[0]:
             raise ValueError(
                 f"should be one index, as the study file has no time.cycles for {quoted(column)}."
             )
-        try:
-            index = within_cycle(index, cycle_codes(cycle).index_of(cell), cycle)
-        except ValueError:
-            raise ValueError(f"has a value that is not in the cycle of {quoted(column)}.") from None
     return _index(index)
 
 

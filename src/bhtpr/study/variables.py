@@ -17,8 +17,6 @@ from bhtpr.files.cells import MISSING_TEXT, PLAIN, Notation, meaning, number, qu
 from bhtpr.files.settings import Settings
 
 MISSING = -1
-# Numbers that studies often write for a missing value.
-SENTINELS = (-99.0, -999.0, -1024.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
 MAX_LEVELS = 100_000
 _FLAGS: dict[Hashable, int] = {
     1.0: 1,
@@ -85,14 +83,15 @@ class Codes:
     def __init__(
         self, indexes: Mapping[Any, int], missing: frozenset, kind: str, other: int | None = None
     ) -> None:
-        self._other = other
+        self.listed, self._other = tuple(indexes), other
         self._indexes = dict.fromkeys(missing, MISSING) | {meaning(code): at for code, at in indexes.items()}
         shown = ", ".join([*map(quoted, list(indexes)[:12]), *(["..."] if len(indexes) > 12 else [])])
         self._problem = (
             f"is not one of the {kind} ({shown}). Correct it, or in the study file add it to the {kind} "
             "or to `missing`."
         )
-        self.has_text = other is not None or any(isinstance(meaning(code), str) for code in indexes)
+        if kind == "levels":
+            self._problem += ' Or gather every unlisted value in one level, with other = "other".'
 
     def index_of(self, cell: Any, notation: Notation = PLAIN) -> int:
         index = self._indexes.get(meaning(cell, notation), self._other)

@@ -12,8 +12,8 @@ from bhtpr.errors import InputError
 from bhtpr.files.cells import printable, quoted
 from bhtpr.files.settings import validate_settings
 from bhtpr.files.tables import Table
-from bhtpr.study.drafting import guessing
-from bhtpr.study.drafting.profiling import MAX_LEVELS, Profile, profile_table
+from bhtpr.study.drafting import guessing, timing
+from bhtpr.study.drafting.profiling import MAX_LEVELS, Profile, count_distinct, profile_table
 from bhtpr.study.reading import read_records
 from bhtpr.study.sections import TableFormat
 from bhtpr.study.spec import VERSION, Study
@@ -37,8 +37,10 @@ def draft_study(
     time, state = ([names] if isinstance(names, str) else list(names or ()) for names in (time, state))
     named = [name for name in (participant, *time, action, reward, *state) if name]
     settings = validate_settings(TableFormat, {"sheet": sheet, "decimal_mark": decimal_mark}, "init")
-    table = Table(data, named, **settings.model_dump())
+    table = Table(data, named, decimal_mark=decimal_mark, sheet=sheet)
     profiles = {profile.name: profile for profile in profile_table(table)}
+    if named:
+        next(table.batches(named))  # says what is wrong with a named column that has no profile
     chosen = {name: profiles[table.header[table.position(name)]] for name in named}
     assigned = {chosen[name].name for name in (participant, *time, action, reward) if name}
     spare = {name: each for name, each in profiles.items() if name not in assigned}
@@ -54,10 +56,21 @@ def draft_study(
     roles = {"action": take(action, guessing.action), "available": take(None, guessing.available)}
     roles["probability"] = take(None, guessing.probability) if roles["action"] else None
     roles["episode"] = take(None, guessing.episode)
-    clock = [chosen[name] for name in time] or guessing.time(list(spare.values()), people, roles["episode"])
+    clock = [chosen[name] for name in time] or timing.time_columns(
+        list(spare.values()), people, roles["episode"]
+    )
     clock = clock or _cannot_guess(table, "orders a participant's rows", "time")
     spare.pop(clock[0].name, None)
-    outcome = take(reward, lambda columns: guessing.reward([c for c in columns if c.name != clock[-1].name]))
+    actions = _actions(table, done) if (done := roles["action"]) else []
+    if done and done.levels:
+        untreated = done.levels.index(actions[0])
+        spare = {
+            key: each for key, each in spare.items() if not guessing.follows_the_action(each, done, untreated)
+        }
+    later = {each.name for each in clock}
+    outcome = take(
+        reward, lambda columns: guessing.reward([c for c in columns if c.name not in later], people)
+    )
     variables = [chosen[name] for name in state]
     suggestions: list[Profile] = []
     if not variables:
@@ -68,22 +81,24 @@ def draft_study(
         "# A draft: check every line. `bhtpr inspect` shows what it makes of the table.",
         f"version = {VERSION}",
         f"name = {_toml(Path(table.name).stem if table.is_file else 'Study')}",
-        *_actions(table, roles["action"]),
+        f'actions = {_toml(actions)}  # the first is "no treatment"'
+        if actions
+        else "# actions = [0, 1]  # no action column was found; name it under [columns] too",
         f"horizon = {_horizon(people, roles['episode'])}  # decision points in an episode, for planning",
         f"missing = {_toml(list(markers))}  # codes for a missing value, besides empty cells and NA",
         "",
         "[columns]",
-        f"participant = {_toml(people.name)}",
+        _naming("participant", people),
         f"time = {_toml([each.name for each in clock] if len(clock) > 1 else clock[0].name)}",
-        *(f"{role} = {_toml(each.name)}" if each else f'# {role} = "..."' for role, each in roles.items()),
-        *_time_rules(clock),
+        *(_naming(role, each) if each else f'# {role} = "..."' for role, each in roles.items()),
+        *_time_rules(clock, [people, *filter(None, [roles["episode"]])]),
         *_table_format(settings, profiles.values()),
         "",
         "# What the trial tailors to. Use only what is known before the decision, and keep them few.",
         *(line for each in variables for line in _variable(table, each)),
         *(f"# {line}" if line else "" for each in suggestions for line in _variable(table, each)),
         "[reward]",
-        *_reward(outcome),
+        *_reward(outcome, people),
     ]
     text = "\n".join(lines) + "\n"
     return text + _trial_reading(text, data)
@@ -92,7 +107,7 @@ def draft_study(
 def _cannot_guess(table: Table, job: str, option: str) -> Any:
     raise InputError(
         f"Cannot tell which column of {table.name} {job}. Name it with --{option}. "
-        f"The columns are {', '.join(quoted(name) for name in table.header[:30] if name)}."
+        f"The columns are {table.listing}."
     )
 
 
@@ -110,23 +125,24 @@ def _choose_state(candidates: Sequence[Profile]) -> tuple[list[Profile], list[Pr
     return taken, rest[:MAX_SUGGESTIONS]
 
 
-def _actions(table: Table, column: Profile | None) -> list[str]:
-    if column is None:
-        return ["# actions = [0, 1]  # no action column was found; name it under [columns] too"]
+def _actions(table: Table, column: Profile) -> list[Any]:
     if not column.levels:
         raise InputError(
             f"{table.name}: {quoted(column.name)} needs 1 to {MAX_LEVELS} values to be the action."
         )
-    actions = sorted(column.levels, key=lambda level: not _NO_TREATMENT.match(str(level)))
-    return [f'actions = {_toml(actions)}  # the first is "no treatment"']
+    return sorted(column.levels, key=lambda level: not _NO_TREATMENT.match(str(level)))
 
 
-def _reward(column: Profile | None) -> list[str]:
+def _naming(key: str, column: Profile) -> str:
+    return f"{key} = {_toml(column.name)}" + f"  # {printable(column.description)}" * bool(column.description)
+
+
+def _reward(column: Profile | None, people: Profile) -> list[str]:
     if column is None:
         return ['# column = "..."']
-    lines = [f"column = {_toml(column.name)}  # measured after the decision; more is better"]
-    if np.mean(column.codes < 0) > 0.5:
-        lines.append('# at = "episode_end"  # most rows have none: is it one outcome for each episode?')
+    lines = [f"{_naming('column', column)}  # measured after the decision; more is better"]
+    if np.mean(column.codes < 0) > 0.5 or count_distinct(people, column) == people.distinct:
+        lines.append('# at = "episode_end"  # few rows have their own: is it one outcome for each episode?')
     return [
         *lines,
         "# cost = 0  # of a dose, in the outcome's unit: a trial treats only where it gains more",
@@ -149,15 +165,23 @@ def _table_format(settings: TableFormat, columns: Iterable[Profile]) -> list[str
     return ["", "[table]", *lines] if lines else []
 
 
-def _time_rules(clock: Sequence[Profile]) -> list[str]:
-    if len(clock) > 1 or not clock[0].is_date:
-        return []
-    return [
-        "",
-        "[time]  # the schedule is read from the timestamps; a live trial needs one of these",
-        '# max_gap = "18h"  # rows further apart are not consecutive',
-        "# per_day = 2  # or the number of decision points in a full day",
+def _time_rules(clock: Sequence[Profile], series: Sequence[Profile]) -> list[str]:
+    cycles = [
+        f"cycles.{_toml(each.name)} = {_toml(order)}  # as the table's rows have them; check the order"
+        for at, each in enumerate(clock)
+        if (order := timing.event_order(each, [*series, *clock[:at]]))
     ]
+    if cycles or len(clock) > 1:
+        return ["", "[time]", *cycles] if cycles else []
+    if clock[0].is_date:
+        return [
+            "",
+            "[time]  # the schedule is read from the timestamps; a live trial needs one of these",
+            '# max_gap = "18h"  # rows further apart are not consecutive',
+            "# per_day = 2  # or the number of decision points in a full day",
+        ]
+    gap = timing.usual_step(clock[0], series[0])
+    return ["", "[time]", f"max_gap = {gap:.12g}  # rows further apart are not consecutive"] if gap else []
 
 
 def _variable(table: Table, column: Profile) -> list[str]:
@@ -170,7 +194,7 @@ def _variable(table: Table, column: Profile) -> list[str]:
             f"{table.name}: {quoted(column.name)} needs numbers or up to {MAX_LEVELS} values for a state."
         )
     missing = [f"missing = {_toml(list(column.markers))}"] if column.markers else []
-    return ["[[state]]", f"column = {_toml(column.name)}", rule, *missing, ""]
+    return ["[[state]]", _naming("column", column), rule, *missing, ""]
 
 
 def _trial_reading(text: str, data: Any) -> str:
@@ -179,7 +203,7 @@ def _trial_reading(text: str, data: Any) -> str:
         remarks = read_records(Study.from_text(text, "the draft"), data).notes
     except InputError as error:
         remarks = (f"To do: {error}",)
-    return "".join(f"\n# {printable(remark)}\n" for remark in remarks)
+    return "".join("\n" + "".join(f"# {printable(line)}\n" for line in each.split("\n")) for each in remarks)
 
 
 def _toml(value: Any) -> str:

@@ -9,7 +9,7 @@ from bhtpr.study.linking import contradicts, episode_outcomes, last_decisions
 from bhtpr.study.reading.layout import Layout
 from bhtpr.study.reading.records import Records
 from bhtpr.study.spec import Study
-from bhtpr.study.variables import MISSING, SENTINELS
+from bhtpr.study.variables import MISSING
 
 
 def account(
@@ -58,8 +58,6 @@ def account(
     is_decision = available & (state != MISSING) & (action != MISSING)
     outcome, ends = arrays["outcome"] if layout.reward else np.full(size, np.nan), np.zeros(size, bool)
     episode = np.cumsum(np.append(False, ~same_series)[:size], dtype=np.int32)
-    if layout.reward:
-        notes += _unlisted_marker(outcome, layout.reward)
     if study.known_rewards is not None:
         outcome[is_decision] = np.array(study.known_rewards)[state[is_decision], action[is_decision]]
     elif study.reward.at == "episode_end" and layout.reward and size:
@@ -100,17 +98,6 @@ def account(
         dropped={reason: count for reason, count in dropped.items() if count},
         notes=tuple(notes),
     )
-
-
-def _unlisted_marker(outcome: np.ndarray, column: str) -> list[str]:
-    """A caution if the only negative outcome is a usual code for a missing value."""
-    lowest = float(np.fmin.reduce(outcome, initial=0.0))
-    if lowest not in SENTINELS or (count := np.sum(outcome == lowest)) < np.sum(outcome < 0):
-        return []
-    return [
-        f"{count:,} outcome(s) in {quoted(column)} are {lowest:.0f}, and were taken as real. If that is a "
-        "code for a missing value, add it to `missing` in the study file."
-    ]
 
 
 def _check_outcomes(

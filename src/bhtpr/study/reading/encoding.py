@@ -11,12 +11,6 @@ from bhtpr.study.spec import Study
 from bhtpr.study.variables import FeatureSource, availability_of
 
 
-def label_columns(layout: Layout) -> list[str]:
-    """The columns to read as text, whatever they look like."""
-    coded = [(layout.action, layout.actions), *((each.column, each.codes) for each in layout.sources)]
-    return [layout.participant, *(column for column, codes in coded if column and codes and codes.has_text)]
-
-
 def encode(study: Study, rows: Rows, layout: Layout, controls: Sequence[str]) -> dict[str, np.ndarray]:
     features = np.empty((len(rows), len(layout.sources)))
     for column, source in enumerate(layout.sources):

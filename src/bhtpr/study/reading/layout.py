@@ -49,6 +49,25 @@ class Layout:
         names = [*self.keys, self.action, self.available, self.probability, self.reward, *context]
         return list(dict.fromkeys(filter(None, [*names, *self.dose_probabilities])))
 
+    @property
+    def needed(self) -> list[str]:
+        """The columns without which no row is a decision."""
+        context = [source.column for source in self.sources]
+        return list(filter(None, [*self.keys, self.action, self.available, *context]))
+
+    def listed_in(self, column: str) -> tuple[Any, ...]:
+        """The values that the study file expects there, as it writes them."""
+        if column == self.available:
+            return ("no", "yes", "unavailable", "available")
+        coded = {source.column: source.codes for source in self.sources} | {self.action: self.actions}
+        return codes.listed if (codes := coded.get(column)) else self.time_rules.cycles.get(column, ())
+
+    def missing_in(self, column: str) -> frozenset:
+        if column in self.keys:  # a marker such as 999 is for measurements: decision point 999 is a real one
+            return frozenset(marker for marker in self.missing if isinstance(marker, str))
+        markers = {source.column: source.missing for source in self.sources}
+        return self.missing_outcomes if column == self.reward else markers.get(column, self.missing)
+
 
 def export_name(column: str) -> str:
     """A context column's name in a trial's export."""
@@ -108,5 +127,5 @@ def export_layout(study: Study, has: Callable[[str], bool]) -> Layout:
         sources=tuple(source._replace(column=export_name(source.column)) for source in own.sources),
         actions=Codes({index: index for index in range(study.n_actions)}, MISSING_TEXT, "action numbers"),
         missing=MISSING_TEXT,
-        time_rules=own.time_rules.model_copy(update={"format": None}),
+        time_rules=own.time_rules.model_copy(update={"format": None, "cycles": {}}),
     )

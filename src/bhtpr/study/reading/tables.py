@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from bhtpr.errors import InputError
-from bhtpr.files.cells import meaning, quoted
-from bhtpr.files.rows import concatenate
+from bhtpr.files.cells import MISSING_TEXT, meaning, quoted
+from bhtpr.files.rows import Rows, concatenate, factorize
 from bhtpr.files.tables import Table
 from bhtpr.study.linking import is_next_point
 from bhtpr.study.reading.accounting import account
-from bhtpr.study.reading.encoding import encode, label_columns
+from bhtpr.study.reading.encoding import encode
+from bhtpr.study.reading.labels import with_labels
 from bhtpr.study.reading.layout import (
     EXPORT_COLUMNS,
     EXPORT_MARK,
@@ -25,9 +25,12 @@ from bhtpr.study.reading.layout import (
     own_layout,
     previous_layout,
 )
-from bhtpr.study.reading.ordering import Participants, number_series, reordered, sort_order
+from bhtpr.study.reading.ordering import number_participants, number_series, sort_order
+from bhtpr.study.reading.probabilities import of_treatment
 from bhtpr.study.reading.records import Records
+from bhtpr.study.reading.repeats import without_repeats
 from bhtpr.study.reading.schedule import consecutive
+from bhtpr.study.reading.sentinels import SentinelSearch
 from bhtpr.study.reading.times import Times, read_times
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
@@ -46,14 +49,17 @@ def read_records(
     table, layout = _open(study, source, previous, notes)
     arrays, times, rows = _load(study, table, layout, controls, features, notes)
     if not rows and table.is_file and layout.kind != "export":
-        raise InputError(f"{table.name} has column names but no rows. Export it again with its data.")
+        table.refuse_as_empty()
     placed = times.known & (arrays.get("series", arrays["participant"]) != MISSING)
     arrays["ticks"], times.ticks = times.ticks, times.ticks[:0].copy()
     if not placed.all():
         _keep(arrays, placed)
     dropped = {"no participant or time": rows - len(arrays["row"])}
-    _sort(arrays)
-    dropped["duplicate"] = _remove_duplicates(arrays, table, layout)
+    if (order := sort_order(arrays.get("series", arrays["participant"]), arrays["ticks"])) is not None:
+        _keep(arrays, order)
+    dropped["duplicate"] = _remove_duplicates(arrays, table, layout, notes)
+    if layout.probability and layout.action and study.n_actions == 2 and layout.kind != "export":
+        arrays["probability"] = of_treatment(arrays, layout, notes)
 
     series, ticks = arrays.pop("series", arrays["participant"]), arrays["ticks"]
     same_series = series[1:] == series[:-1]
@@ -76,21 +82,24 @@ def _open(study: Study, source: Any, previous: bool, notes: list[str]) -> tuple[
     if study.previous.describes_a_table or (previous and not study.policy.same_outcome_scale):
         layouts.insert(0 if previous else 1, previous_layout(study))
     wanted = {column for layout in layouts for column in layout.columns} | set(EXPORT_COLUMNS)
-    table = Table(source, wanted, **layouts[0].table.model_dump())
+    table = _table(source, wanted, layouts[0])
     export = export_layout(study, table.has)
     if table.has(EXPORT_MARK) or all(map(table.has, [*EXPORT_COLUMNS, *export.columns])):
         return Table(source, wanted) if layouts[0].table.decimal_mark else table, export
     layout = min(layouts, key=lambda layout: sum(not table.has(column) for column in layout.columns))
     if layout.table != layouts[0].table:
-        table = Table(source, wanted, **layout.table.model_dump())
+        table = _table(source, wanted, layout)
     if study.previous.describes_a_table:
         names = (
             "under [previous]" if layout.kind == "previous" else "of this study, not those under [previous]"
         )
         notes.append(f"The table was read with the column names and codes {names}.")
-    if table.notation.decimal_mark == "," and not layout.table.decimal_mark:
-        notes.append("Commas in numbers were read as decimal marks, as some of them can be nothing else.")
+    notes += table.notes
     return table, layout
+
+
+def _table(source: Any, wanted: set[str], layout: Layout) -> Table:
+    return Table(source, wanted, decimal_mark=layout.table.decimal_mark, sheet=layout.table.sheet)
 
 
 def _load(
@@ -98,83 +107,80 @@ def _load(
 ) -> tuple[Arrays, Times, int]:
     """Encode the values batch by batch. Only the columns that order the rows are ever held whole."""
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
-    participants = Participants(layout.participant, exact=layout.kind == "export")
-    timing = [*filter(None, [layout.episode]), *layout.time]
-    batches, count = [], 0
+    ids, batches, count = pl.Categorical(pl.Categories.random()), [], 0
+    unfilled, sentinels = set(layout.needed), SentinelSearch(study, layout)
     version = [EXPORT_MARK] if table.has(EXPORT_MARK) else []
-    for rows in table.batches([*layout.columns, *controls, *version], label_columns(layout)):
+    for rows in table.batches([*layout.columns, *controls, *version]):
+        rows = with_labels(rows, layout)
+        unfilled -= {column for column in unfilled if _has_values(rows, column, layout)}
+        placed = _with_keys(rows, layout, ids)
+        count += len(rows) - len(placed)
+        rows = placed.below_labels()
         count += len(rows)
-        if any(rows.frame[key].has_nulls() for key in layout.keys):
-            # Totals, units and footnotes have no participant or no time, and their other cells mean nothing.
-            rows = rows.only(
-                np.all([rows.frame[key].is_not_null().to_numpy() for key in layout.keys], axis=0)
-            )
         if version:
             readable = ~(rows.numbers(EXPORT_MARK) > EXPORT_VERSION)
             rows.require(readable, EXPORT_MARK, "is a newer export format. Upgrade bhtpr.")
-        for name, values in encode(study, rows, layout, controls).items():
+        encoded = encode(study, rows, layout, controls)
+        sentinels.add(rows, encoded)
+        for name, values in encoded.items():
             parts[name].append(values if features or name != "features" else np.empty((len(rows), 0)))
-        parts["participant"].append(participants.number(rows))
-        batches.append(replace(rows, frame=pl.DataFrame({key: _compact(rows.frame[key]) for key in timing})))
+        batches.append(replace(rows, frame=rows.frame.select(map(rows.frame.get_column, layout.keys))))
+    if count and unfilled and layout.kind != "export":
+        raise InputError(
+            f"{table.name}, column {quoted(min(unfilled, key=layout.columns.index))}: every cell is empty or "
+            "missing. Export the table again with it filled in, or name another column in the study file."
+        )
+    if amended := sentinels.amended(notes):
+        del parts, batches
+        return _load(study, table, amended, controls, features, notes)
     keys = concatenate(batches)
     del batches
     arrays = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     arrays["row"] = keys.positions
-    notes += participants.notes()
+    arrays["participant"] = number_participants(keys, layout.participant, layout.kind == "export", notes)
     if layout.episode:
         arrays["series"] = number_series(keys, layout.episode, arrays["participant"])
-    return arrays, read_times(keys, layout, notes), count
+    return arrays, read_times(keys, layout, arrays["participant"], notes), count
 
 
-def _compact(cells: pl.Series) -> pl.Series:
-    """Whole numbers in 32 bits, if their differences fit too."""
-    low: Any = cells.min() if cells.dtype.is_integer() else None
-    high: Any = cells.max() if low is not None else None
-    return cells.cast(pl.Int32) if low is not None and max(-low, high) < 2**30 else cells
+def _has_values(rows: Rows, column: str, layout: Layout) -> bool:
+    cells, listed = rows.frame[column], {*map(meaning, layout.listed_in(column))}
+    missing = {""} if column == layout.participant else layout.missing_in(column) - listed
+    values = (cell for some in (cells.head(20), cells) for cell in factorize(some)[1].values())
+    return any(meaning(cell, rows.notation) not in missing for cell in values)
+
+
+def _with_keys(rows: Rows, layout: Layout, ids: pl.DataType) -> Rows:
+    """The rows that have a participant and a time, with those columns in types that are small to keep.
+
+    The others are totals, units and footnotes, whose cells mean nothing.
+    """
+    keys = []
+    for cells in map(rows.frame.get_column, layout.keys):
+        if cells.name == layout.participant:
+            cells = cells.cast(ids) if cells.dtype == pl.String else cells
+        elif cells.dtype == pl.String and not layout.time_rules.format:
+            whole = cells.cast(pl.Int64, strict=False)
+            others = cells.filter(whole.is_null()).drop_nulls()
+            if len(others) <= whole.count() and {*map(meaning, others.unique())} <= MISSING_TEXT:
+                cells = whole
+        low: Any = cells.min() if cells.dtype.is_integer() else None
+        high: Any = cells.max() if low is not None else None
+        # In 32 bits only if their differences fit too.
+        keys.append(cells.cast(pl.Int32) if low is not None and max(-low, high) < 2**30 else cells)
+    rows = replace(rows, frame=rows.frame.with_columns(keys))
+    known = [cells.is_not_null().to_numpy() for cells in keys if cells.has_nulls()]
+    return rows.only(np.all(known, axis=0)) if known else rows
 
 
 def _keep(arrays: Arrays, kept: np.ndarray) -> None:
     for name, values in arrays.items():
-        arrays[name] = values[kept]
+        arrays[name] = values[kept] if kept.dtype == bool else values.take(kept, axis=0)
 
 
-def _sort(arrays: Arrays) -> None:
-    order = sort_order(arrays.get("series", arrays["participant"]), arrays["ticks"])
-    if order is not None:
-        names = list(arrays)
-        with ThreadPoolExecutor(2) as pool:  # the time goes on waiting for memory
-            arrays |= zip(
-                names, pool.map(lambda name: reordered(arrays.pop(name), order), names), strict=True
-            )
-
-
-def _remove_duplicates(arrays: Arrays, table: Table, layout: Layout) -> int:
+def _remove_duplicates(arrays: Arrays, table: Table, layout: Layout, notes: list[str]) -> int:
     series, ticks = arrays.get("series", arrays["participant"]), arrays["ticks"]
-    repeats = np.flatnonzero((series[1:] == series[:-1]) & (ticks[1:] == ticks[:-1])) + 1
-    if len(repeats):
-        _check_duplicates(table, layout, arrays["row"][repeats - 1], arrays["row"][repeats])
-        kept = np.ones(len(ticks), bool)
-        kept[repeats] = False
-        _keep(arrays, kept)
-    return len(repeats)
-
-
-def _check_duplicates(table: Table, layout: Layout, originals: np.ndarray, repeats: np.ndarray) -> None:
-    """Read these rows again, as two different measurements may have been encoded as one state."""
-    wanted = np.zeros(int(repeats.max()) + 2, bool)
-    wanted[originals] = wanted[repeats] = True
-    batches = table.batches(layout.columns, label_columns(layout))
-    rows = concatenate([batch.only(wanted.take(batch.positions, mode="clip")) for batch in batches])
-    first, second = np.searchsorted(rows.positions, originals), np.searchsorted(rows.positions, repeats)
-    for column in layout.columns[len(layout.keys) :]:
-        cells = rows.frame[column]
-        for pair in cells.gather(first).ne_missing(cells.gather(second)).arg_true():
-            one, other = int(first[pair]), int(second[pair])
-            values = {meaning(cells[at], rows.notation) for at in (one, other)}
-            if len(values) > 1 and not values <= layout.missing:
-                rows.fail(
-                    other,
-                    column,
-                    f"conflicts with {quoted(cells[one])} in row {rows.row_number(one)}, a duplicate with "
-                    "the same participant and time. Delete one row, or name more time or episode columns.",
-                )
+    is_repeat = np.append(False, (series[1:] == series[:-1]) & (ticks[1:] == ticks[:-1]))
+    if is_repeat.any():
+        _keep(arrays, without_repeats(table, layout, arrays["row"], is_repeat, notes))
+    return int(is_repeat.sum())

@@ -1,0 +1,84 @@
+"""Sentinels: numbers such as -999 that stand for a missing value, though the study file does not say so."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from bhtpr.files.cells import quoted
+from bhtpr.files.rows import Rows
+from bhtpr.study.reading.layout import Layout
+from bhtpr.study.spec import Study
+
+SENTINELS = (-99.0, -999.0, -1024.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
+FAR = 5
+
+
+def sentinels_among(numbers: Collection[float]) -> list[float]:
+    """Those that are negative where nothing else is, or many times as large as everything else."""
+    others = {*numbers}.difference(SENTINELS)
+    largest, lowest = max(map(abs, others), default=np.inf), min(others, default=-np.inf)
+    return [
+        code for code in SENTINELS if code in numbers and (abs(code) > FAR * largest or code < 0 <= lowest)
+    ]
+
+
+class SentinelSearch:
+    """Keeps each measured column's sentinels and its other extremes, a batch at a time."""
+
+    def __init__(self, study: Study, layout: Layout) -> None:
+        self._study, self._layout = study, layout
+        self._seen: dict[str, set[float]] = defaultdict(set)
+        self._first_rows: dict[tuple[str, float], int] = {}
+
+    def add(self, rows: Rows, arrays: Mapping[str, np.ndarray]) -> None:
+        """`arrays` are the rows as encoded."""
+        layout = self._layout
+        if layout.reward and not self._study.reward.range:
+            self._add(rows, layout.reward, arrays["outcome"])
+        for at, source in enumerate(layout.sources):
+            if source.column and not source.codes and source.column not in layout.keys:
+                is_raw = source.cuts is None and source.scale == 1
+                numbers = arrays["features"][:, at] if is_raw else rows.numbers(source.column, source.missing)
+                self._add(rows, source.column, numbers)
+
+    def amended(self, notes: list[str]) -> Layout | None:
+        """The layout with the sentinels as missing values, if there are any."""
+        layout, found = self._layout, {column: sentinels_among(seen) for column, seen in self._seen.items()}
+        for source, variable in zip(layout.sources, self._study.state, strict=True):
+            if found.get(source.column):
+                # A cut that gives the code a range of its own shows that it is meant.
+                cuts = np.array(source.cuts or variable.cuts or ()) / source.scale
+                taken = np.searchsorted(cuts, [*self._seen[source.column].difference(SENTINELS)], "right")
+                found[source.column] = [
+                    code
+                    for code in found[source.column]
+                    if taken.min() <= np.searchsorted(cuts, code, "right") <= taken.max()
+                ]
+        if layout.kind == "export" or not any(found.values()):  # a trial has taken them as real
+            return None
+        notes += [
+            f"In {quoted(column)}, {code:.0f} is unlike every other value, and was taken for a missing one, "
+            f"first in row {self._first_rows[column, code]}. Add it to `missing` in the study file or, if it "
+            "is real, give "
+            + ("the outcome's `range`." if column == layout.reward else "it a range of its own with `cuts`.")
+            for column, codes in found.items()
+            for code in codes
+        ]
+        sources = (
+            each._replace(missing=each.missing.union(found.get(each.column, ()))) for each in layout.sources
+        )
+        outcomes = layout.missing_outcomes.union(found.get(layout.reward or "", ()))
+        return replace(layout, sources=tuple(sources), missing_outcomes=outcomes)
+
+    def _add(self, rows: Rows, column: str, numbers: np.ndarray) -> None:
+        rest = numbers
+        while len(rest):
+            extremes = {float(np.fmin.reduce(rest)), float(np.fmax.reduce(rest))}
+            self._seen[column] |= {each for each in extremes if not np.isnan(each)}
+            if extremes.isdisjoint(SENTINELS):
+                return
+            for code in extremes.intersection(SENTINELS):
+                self._first_rows.setdefault((column, code), rows.row_number(int((numbers == code).argmax())))
+                rest = rest[rest != code]
