@@ -17,8 +17,9 @@ from benchmarks.learner.scenarios import pilot_of, play, study_of, worlds
 from bhtpr import Study
 from bhtpr.rehearsal.design import TrialDesign, read_tables
 from bhtpr.rehearsal.findings import SIGNIFICANCE, Difference, share_interval
+from bhtpr.rehearsal.primary import DoseResult
 from bhtpr.rehearsal.results import NEGLIGIBLE_SHARE
-from bhtpr.rehearsal.trials import DoseResult, RunRequest, TrialResult, TrialSimulator
+from bhtpr.rehearsal.trials import RunRequest, TrialResult, TrialSimulator
 
 PLACEBO_SIZES = ((5, 40), (10, 70), (20, 84), (40, 84), (70, 140))  # people, decision points
 PLANNED, PLACEBO_RUNS, CALIBRATION_RUNS = (60, 84), 20, 39

@@ -73,7 +73,9 @@ def analyse(
     lags = sorted({whole_number(lag, "each of lags", 1, 10**6) for lag in _listed(lags)})
     if len(lags) > MAX_LAGS:
         raise InputError(f"That is {len(lags)} lags. Give at most {MAX_LAGS}.")
-    data = TrialData(study, table, probability)
+    fixed = study.analysis or plan
+    names = [*plan.moderators, *plan.controls, *fixed.moderators, *fixed.controls, *filter(None, [distal])]
+    data = TrialData(study, table, probability, names)
     if course is not None:
         places_in(course, data)
     logs = [each.log for each in read_previous(study, previous)]

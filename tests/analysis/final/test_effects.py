@@ -5,7 +5,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyreadstat
 import pytest
 import statsmodels.api as sm
 from scipy import optimize, stats
@@ -288,3 +290,31 @@ def test_the_r_recipe_runs_on_an_export_with_missing_outcomes(tmp_path):
     assert [*map(float, printed.splitlines()[-1].split())] == pytest.approx(
         numbers(analyse(study_of(), export).effects)[0], rel=1e-6
     )
+
+
+def test_further_columns_are_read_as_carefully_as_the_studys_own(tmp_path):
+
+    table = table_of().with_columns(
+        w=pl.when(pl.col("t") != 3).then(pl.col("w").abs()), on=pl.col("on").cast(int)
+    )
+    codes = {1: "home", 2: "out", 3: "work", 9: "Refused"}
+    coded = table.with_columns(
+        w=pl.col("w").fill_null(-999),
+        place=pl.when(t=5)
+        .then(9)
+        .otherwise(pl.col("place").replace_strict({name: code for code, name in codes.items()})),
+    )
+    pyreadstat.write_sav(
+        pd.DataFrame(coded.to_dict(as_series=False)),
+        tmp_path / "t.sav",
+        variable_value_labels={"place": codes},
+    )
+    found, expected = (
+        analyse(study_of(), each, ["place", "w"])
+        for each in (tmp_path / "t.sav", table.filter(pl.col("t") != 5))
+    )
+    assert [each.name for each in found.effects] == [each.name for each in expected.effects]
+    assert numbers(found.effects) == pytest.approx(numbers(expected.effects))
+    assert "-999" in found.notes[0]
+    with pytest.raises(InputError, match='column "w"'):
+        analyse(study_of(), pl.concat([table, table.head(1).with_columns(w=1.0)]), ["w"])

@@ -78,7 +78,7 @@ class Analysis:
         is_primary = fixed is not None and fixed.is_same(plan)
         self.main = self._allowing_for_learner(sample, plan)._replace(exploratory=not is_primary)
         self.primary = self.main if is_primary else None
-        self.notes = list(data.notes)
+        self.notes = data.notes
         if fixed and not is_primary:
             try:
                 self.primary = self._allowing_for_learner(data.sample(fixed), fixed)._replace(

@@ -45,7 +45,7 @@ def course_of_export(data: TrialData, previous: Sequence[Log]) -> Course:
     """An export does not say when outcomes came. Each is taken to come before the next decision or update."""
     if not all(map(data.table.has, LOGGED)) or (data.action == MISSING).any():
         raise NoRerunsError("The export has been edited, and lacks columns or values. Give the trial's --db.")
-    log, frame = data.log, data.columns(LOGGED, ["reason"]).frame
+    log, frame = data.log, data.columns(LOGGED).frame
     policy = frame["policy"].cast(pl.Int64, strict=False).fill_null(0).to_numpy()
     # Ids such as 2 and 10 are most often enrolled in the order of their numbers.
     by_id = np.lexsort((data.names, np.char.str_len(data.names)))
@@ -86,11 +86,7 @@ def _offsets(data: TrialData) -> np.ndarray:
     """Of each participant's clock, in minutes, which only a cap by calendar days reads."""
     if not any(cap.in_days for cap in data.study.policy.cap):
         return np.zeros(len(data.log), np.int16)
-    zones = (
-        data.columns([TIME_ZONE], [TIME_ZONE]).frame[TIME_ZONE].to_numpy()
-        if data.table.has(TIME_ZONE)
-        else None
-    )
+    zones = data.columns([TIME_ZONE]).frame[TIME_ZONE].to_numpy() if data.table.has(TIME_ZONE) else None
     return np.array(
         offsets_of(data.study, pl.Series(data.times).cast(pl.Datetime("us", "UTC")).to_list(), zones)
     )

@@ -18,7 +18,9 @@ from bhtpr.files.cells import meaning, quoted
 from bhtpr.files.rows import Rows, concatenate
 from bhtpr.study.analysis_plan import AnalysisPlan
 from bhtpr.study.linking import contradicts, episode_outcomes
+from bhtpr.study.reading.labels import with_labels
 from bhtpr.study.reading.records import Records
+from bhtpr.study.reading.sentinels import SENTINELS, sentinels_among
 from bhtpr.study.reading.tables import open_table, records_of
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
@@ -39,11 +41,13 @@ def analysed_outcome(study: Study, log: Log) -> np.ndarray:
 class TrialData:
     """Every array is in order of participant and time."""
 
-    def __init__(self, study: Study, source: Any, probability: Any = None) -> None:
+    def __init__(self, study: Study, source: Any, probability: Any = None, names: Sequence[str] = ()) -> None:
+        """`names` are those that may be asked for as variables."""
         if study.n_actions < 2 or not (study.reward.column or study.known_rewards):
             raise InputError("An analysis needs at least two `actions` and a `[reward]` in the study file.")
         notes: list[str] = []
         self.study, (self.table, self.layout) = study, open_table(study, source, False, notes)
+        self.layout = replace(self.layout, further=tuple(filter(self.table.has, names)))
         self._records = records = records_of(study, self.table, self.layout, notes)
         if not len(records.row):
             raise InputError(f"{self.table.name} has no decisions yet, so there is nothing to analyse.")
@@ -88,12 +92,14 @@ class TrialData:
             if found is None:
                 self._check_is_earlier(name)
                 found = terms.of_column(self.columns([name]), name, self.layout.missing)
+                self._drop_sentinels(name, found.values)
             self._variables[name] = found
         return self._variables[name]
 
-    def columns(self, names: Sequence[str], labels: Sequence[str] = ()) -> Rows:
+    def columns(self, names: Sequence[str]) -> Rows:
         """Further columns of the table, with a row for each of the log's."""
-        rows = concatenate(list(self.table.batches([self.layout.participant, *names], labels)))
+        batches = self.table.batches([self.layout.participant, *names])
+        rows = concatenate([with_labels(batch, self.layout) for batch in batches])
         places = np.searchsorted(rows.positions, self._records.row)
         return replace(rows, frame=rows.frame[places], positions=self._records.row)
 
@@ -106,7 +112,7 @@ class TrialData:
     def names(self) -> np.ndarray:
         """Each participant's id."""
         column, starts = self.layout.participant, np.unique(self.log.participant, return_index=True)[1]
-        return np.array([str(cell) for cell in self.columns([], [column]).frame[column].gather(starts)])
+        return np.array([str(cell) for cell in self.columns([]).frame[column].gather(starts)])
 
     @cached_property
     def decision_number(self) -> Variable:
@@ -122,6 +128,7 @@ class TrialData:
         """Each participant's one value, on all of their rows."""
         rows = self.columns([column])
         values = rows.numbers(column, self.layout.missing)
+        self._drop_sentinels(column, values)
         final = episode_outcomes(values, self.log.participant)
         problem = "is not this participant's last value. An end-of-study outcome needs one value for each."
         rows.require(~contradicts(values, final), column, problem)
@@ -144,6 +151,16 @@ class TrialData:
         if (doses < 0).any() or (doses.sum(axis=1) > 1 + 1e-9).any():
             raise InputError(f"{option} is {stated!r}. Give probabilities, which add up to at most 1.")
         return doses
+
+    def _drop_sentinels(self, column: str, values: np.ndarray) -> None:
+        """In place, by the rule for the study's own columns."""
+        suspect = np.isin(values, SENTINELS).any()
+        for code in sentinels_among(np.unique(values[~np.isnan(values)]).tolist()) if suspect else ():
+            values[values == code] = np.nan
+            self.notes.append(
+                f"In {quoted(column)}, {code:.0f} is unlike every other value, and was taken for a missing "
+                "one."
+            )
 
     def _probabilities_in(self, column: str) -> np.ndarray:
         rows = self.columns([column])

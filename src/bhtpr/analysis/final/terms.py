@@ -1,6 +1,7 @@
 """Moderators and controls: from a state variable or a table's column to the terms of a regression."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from bhtpr.errors import InputError
 from bhtpr.files.cells import meaning, quoted
 from bhtpr.files.headers import matches
-from bhtpr.files.rows import Rows, factorize
+from bhtpr.files.rows import Rows, factorize, relabelled
 from bhtpr.study.sandwich import first_rows
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import StateVariable, range_of
@@ -106,7 +107,12 @@ def derived(study: Study, name: str, features: np.ndarray, participant: np.ndarr
 
 def of_column(rows: Rows, column: str, missing: frozenset) -> Variable:
     """Numbers, or if most cells are text a category, with its levels in alphabetical order."""
-    cells = rows.frame[column]
+    cells, labels = rows.frame[column], rows.labels.get(column)
+    # Codes that all have labels are categories.
+    if labels and {*map(meaning, cells.unique())} <= {*map(meaning, labels), ""}:
+        texts = {meaning(code): label for code, label in labels.items()}
+        cells = relabelled(cells, {cell: texts.get(meaning(cell)) for cell in cells.unique()})
+        rows = replace(rows, frame=cells.to_frame())
     if cells.dtype.is_numeric():
         return Variable(column, rows.numbers(column, missing))
     codes, distinct = factorize(cells)
