@@ -9,7 +9,7 @@ import polars as pl
 
 from bhtpr.errors import InputError
 from bhtpr.files.cells import MISSING_TEXT, meaning, quoted
-from bhtpr.files.rows import Rows, concatenate, factorize
+from bhtpr.files.rows import Rows, concatenate
 from bhtpr.files.tables import Table
 from bhtpr.study.linking import is_next_point
 from bhtpr.study.reading.accounting import account
@@ -148,8 +148,11 @@ def _load(
 def _has_values(rows: Rows, column: str, layout: Layout) -> bool:
     cells, listed = rows.frame[column], {*map(meaning, layout.listed_in(column))}
     missing = {""} if column == layout.participant else layout.missing_in(column) - listed
-    values = (cell for some in (cells.head(20), cells) for cell in factorize(some)[1].values())
-    return any(meaning(cell, rows.notation) not in missing for cell in values)
+
+    def has_value(some: pl.Series) -> bool:
+        return any(meaning(cell, rows.notation) not in missing for cell in some.to_list())
+
+    return has_value(cells.slice(0, 20)) or has_value(cells.unique())
 
 
 def _with_keys(rows: Rows, layout: Layout, ids: pl.DataType) -> Rows:
