@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bhtpr.analysis.final.analysis import Analysis
-from bhtpr.analysis.final.courses import NoRerunsError, course_of_export, places_in
+from bhtpr.analysis.final.courses import NoRerunsError, check_unedited, course_of_export
 from bhtpr.analysis.final.data import TrialData
 from bhtpr.analysis.final.reruns import ConstantReruns, PolicyReruns, RerunOptions, Reruns, work_of
 from bhtpr.core.checks import whole_number
@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 RERUNS, MAX_RERUNS, MAX_LAGS = 199, 100_000, 50
 # With more work than this in one rerun, the default number would take over half an hour.
 MOST_WORK_UNASKED = 3000
-EXPORT_REMEDY = "Give the trial's --db, or the study file and the --previous tables that it was created with."
+EXPORT_REMEDY = (
+    "Give the trial's --db, or the --previous tables that it was created with. An export does not hold "
+    "those, nor amendments, nor the offsets of timestamps."
+)
 TRIAL_REMEDY = "Its policies were made by an earlier learner, or from data that have been erased."
 
 
@@ -57,6 +60,7 @@ def analyse(
     with. `lags` count decision points, and `distal` is the column of an end-of-study outcome.
     """
     stated, course = None if study is None else Study.of(study), None
+    is_own_export = isinstance(table, Cohort) or table is None
     if db is not None:
         study, table, course = _of_trial(db, table)
     elif isinstance(table, Cohort):
@@ -75,9 +79,10 @@ def analyse(
         raise InputError(f"That is {len(lags)} lags. Give at most {MAX_LAGS}.")
     fixed = study.analysis or plan
     names = [*plan.moderators, *plan.controls, *fixed.moderators, *fixed.controls, *filter(None, [distal])]
-    data = TrialData(study, table, probability, names)
-    if course is not None:
-        places_in(course, data)
+    data = TrialData(study, table, probability, names, "The trial's export" * is_own_export)
+    if course is not None and not is_own_export:
+        check_unedited(course, data)
+    against = None if _listed(against) == ["fallback"] else against
     logs = [each.log for each in read_previous(study, previous)]
     find_course = partial(course_of_export, data, logs) if course is None else lambda: course
     remedy = EXPORT_REMEDY if course is None else TRIAL_REMEDY

@@ -139,7 +139,8 @@ def _print_summary(found: "Analysis") -> None:
         print_table(*later)
     if found.distal:
         print_table(*words.table([(found.distal_column or "", found.distal)], "At the end"))
-    print_lines([*words.value(), words.missing(), *words.left_out()])
+        print_lines([words.basis(found.distal, found.plan)])
+    print_lines([*words.value(), *words.missing(), *words.left_out()])
     if missing := words.missing_table():
         print_table(*missing)
     print_lines([*found.notes, words.exact_test()])

@@ -24,6 +24,8 @@ from bhtpr.study.context import TIME_ZONE
 from bhtpr.study.spec import Study
 
 logger = logging.getLogger("bhtpr")
+# Keeps the draws apart from those of a user's simulator with the same seed, which would confound them.
+STREAM = int.from_bytes(b"cohort")
 
 
 class BatchDecision(NamedTuple):
@@ -54,7 +56,7 @@ class Cohort:
         check_runnable(study)
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed is {seed!r}. Give a whole number, 0 or more.")
-        self._rng = np.random.default_rng(seed)
+        self._rng = np.random.default_rng([STREAM, seed])
         self._previous = read_previous(study, previous)
         for each in self._previous:
             for note in each.notes:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bhtpr import __version__
 from bhtpr.analysis.final.analysis import Analysis
-from bhtpr.analysis.final.findings import BOOTSTRAP, Fit, TermEffect
+from bhtpr.analysis.final.findings import BOOTSTRAP, Fit, MissingShares, TermEffect
 from bhtpr.analysis.final.learning import RerunComparison
 from bhtpr.report.study_parts import counted, listed, with_range
 from bhtpr.study.analysis_plan import AnalysisPlan
@@ -23,7 +23,7 @@ ESTIMATORS = {
 QUESTIONS = {
     "treatment": ("Did it learn how often to treat?", "mean probability of a dose", "with no effect at all"),
     "contexts": ("Did it tailor to the context?", "spread across contexts", "with one effect everywhere"),
-    "people": ("Did it personalise?", "spread across people", "with one effect for everyone"),
+    "people": ("Did it personalise?", "spread across people", "with effects that differ only by context"),
 }
 Table = tuple[list[str], list[list[str]]]
 
@@ -54,9 +54,7 @@ def described(plan: AnalysisPlan, kind: str) -> str:
 class Words:
     def __init__(self, analysis: Analysis) -> None:
         self._found, self._study = analysis, analysis.study
-        # The result that leads, and its plan.
-        self.first = analysis.primary or analysis.main
-        self._plan = analysis.plan if self.first is analysis.main else analysis.fixed_plan or analysis.plan
+        self.first, self._plan = analysis.leading, analysis.leading_plan
         self.outcome = self._study.reward.column or "the next state's reward"
 
     @property
@@ -81,7 +79,13 @@ class Words:
     def basis(self, fit: Fit, plan: AnalysisPlan | None = None) -> str:
         controls = (plan or self._plan).controls
         adjusted = f", controlling for {listed(controls, 'and')}" if controls else ", with no controls"
-        return f"From {fit.decisions:,} randomized decisions of {fit.participants:,} participants{adjusted}."
+        text = f"From {fit.decisions:,} randomized decisions of {fit.participants:,} participants{adjusted}."
+        if fit.kind == "distal" and (share := self._found.data.randomized.mean()) < 1:
+            text += (
+                " It is the effect of one dose if one can be given, averaged over all decision points. "
+                f"At {1 - share:.0%} of them none could, and those count as no effect."
+            )
+        return text
 
     def status(self) -> str:
         if self.first.exploratory:
@@ -168,8 +172,10 @@ class Words:
             question, measure, null = QUESTIONS[name]
             low, high = np.quantile(found.reruns, [0.025, 0.975])
             null = null if self._study.reward.is_immediate else QUESTIONS["treatment"][2]
+            least = (1 + (name == "treatment")) / (1 + len(found.reruns))
+            doubt = "Not beyond chance" if least <= SIGNIFICANCE else "Too few reruns to tell"
             answers[question] = (
-                f"{'Yes' if found.p_value <= SIGNIFICANCE else 'Not beyond chance'}. The {measure} was "
+                f"{'Yes' if found.p_value <= SIGNIFICANCE else doubt}. The {measure} was "
                 f"{found.observed:.3f}. Reruns {null} gave {low:.3f} to {high:.3f} ({with_p(found.p_value)})."
             )
         return answers
@@ -206,27 +212,32 @@ class Words:
             [each if isinstance(each, str) else f"{each:.3g}" for each in parts], "and"
         )
 
-    def missing(self) -> str:
+    def missing(self) -> list[str]:
+        """A paragraph for each outcome that was analysed."""
         found = self._found.missing
+        named = {self.outcome: found.outcome} | {
+            f"{self.outcome} at lag {lag}": each for lag, each in found.delayed.items()
+        }
+        if found.distal:
+            named[str(self._found.distal_column)] = found.distal
+        return [self._missing(name, shares) for name, shares in named.items()]
+
+    def _missing(self, name: str, found: MissingShares) -> str:
         if not any(each.missing for each in found.by_action):
-            return "No outcome of a randomized decision is missing."
+            return f"No randomized decision lacks {name}."
         shares = [
             f"{each.missing / each.decisions:.1%} after {each.action}"
             for each in found.by_action
             if each.decisions
         ]
-        text = f"Outcomes are missing for {listed(shares, 'and')}."
-        if changed := [each.action for each in found.effect_on_missing if each.p_value <= SIGNIFICANCE]:
-            return (
-                f"{text} That share depends on {listed(changed, 'and')}, so the complete cases may be biased."
-            )
-        return text + " There is no sign that treatment changes that share." * bool(found.effect_on_missing)
+        text = f"Values of {name} are missing for {listed(shares, 'and')}."
+        if changed := [each.action for each in found.effects if each.p_value <= SIGNIFICANCE]:
+            return f"{text} That share depends on {listed(changed, 'and')}, so its effect may be biased."
+        return text + " There is no sign that treatment changes that share." * bool(found.effects)
 
     def missing_table(self) -> Table | None:
         weighted = self._found.missing.weighted
-        return weighted and self.table(
-            [("Complete cases", self._found.main), ("Weighted", weighted)], "Analysis"
-        )
+        return weighted and self.table([("Complete cases", self.first), ("Weighted", weighted)], "Analysis")
 
     def later_table(self) -> Table | None:
         fits = [(f"{lag:,} later", fit) for lag, fit in self._found.delayed.items()]

@@ -93,7 +93,7 @@ def degrees_of_freedom(n_participants: int, n_coefficients: int) -> int:
     if n_participants <= n_coefficients:
         raise NoEstimateError(
             f"{n_participants} participant(s) are too few for a model of {n_coefficients} coefficients, "
-            "which needs more participants than that. Use fewer moderators and controls, or more people."
+            "which needs more participants than that. Use more people, or fewer terms if any."
         )
     return n_participants - n_coefficients
 

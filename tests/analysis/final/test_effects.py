@@ -13,6 +13,7 @@ import statsmodels.api as sm
 from scipy import optimize, stats
 
 from bhtpr import InputError, analyse
+from bhtpr.report.analysis_words import Words
 from tests.analysis.final.trials import cohort_of, study_of, table_of
 
 
@@ -201,12 +202,12 @@ def test_weights_mend_outcomes_that_go_missing_by_arm_and_context():
     found = analyse(study_of(), table.with_columns(y=pl.when(pl.Series(~lost)).then("y")))
     assert found.effects[0].high < -0.2
     assert found.missing.weighted.effects[0].estimate == pytest.approx(0, abs=0.1)
-    assert [(each.decisions, each.missing) for each in found.missing.by_action] == [
+    assert [(each.decisions, each.missing) for each in found.missing.outcome.by_action] == [
         (table.filter("on", a=0).height, 0),
         (table["a"].sum(), lost.sum()),
     ]
     assert sum(each.missing for each in found.missing.over_time) == found.left_out["no outcome"] == lost.sum()
-    assert found.missing.effect_on_missing[0].estimate == pytest.approx(0.4, abs=0.03)
+    assert found.missing.outcome.effects[0].estimate == pytest.approx(0.4, abs=0.03)
 
 
 def test_groups_hold_the_effects_of_their_own_rows():
@@ -318,3 +319,16 @@ def test_further_columns_are_read_as_carefully_as_the_studys_own(tmp_path):
     assert "-999" in found.notes[0]
     with pytest.raises(InputError, match='column "w"'):
         analyse(study_of(), pl.concat([table, table.head(1).with_columns(w=1.0)]), ["w"])
+
+
+def test_every_analysed_outcome_has_its_missing_share_and_the_primary_is_the_one_weighted():
+    after_dose = pl.col("a").shift(1, fill_value=0).over("id") == 1
+    table = table_of(40).with_columns(
+        y=pl.when(~after_dose | (pl.col("w") > 3)).then("y"),
+        final=pl.when(pl.col("id") < 30).then(pl.col("y").mean().over("id")),
+    )
+    found = analyse(study_of('[analysis]\ncontrols = ["x"]'), table, ["place"], lags=[1], distal="final")
+    outcome, lagged, final = Words(found).missing()
+    assert ("no sign" in outcome, "may be biased" in lagged, "missing for 2" in final) == (True, True, True)
+    assert "of 30 participants" in Words(found).basis(found.distal)
+    assert len(found.missing.weighted.effects) == len(found.primary.effects) == 1

@@ -79,6 +79,8 @@ def test_a_database_gives_an_exact_test_through_pauses_withdrawals_and_amendment
     assert "Methods, for a paper" in (tmp_path / "bhtpr-output" / "analysis.html").read_text()
     with pytest.raises(InputError, match="does not hold the trial's 150 decisions"):
         analyse(table=added.head(140), db=tmp_path / "trial.db")
+    with pytest.raises(InputError, match="has other outcomes"):
+        analyse(table=added.with_columns(pl.col("reward") + pl.col("action")), db=tmp_path / "trial.db")
     assert "--db trial.db" in command("analyse", "trial.db", status=1).stderr
 
 
@@ -173,3 +175,37 @@ def test_the_rehearsal_tests_what_analyse_tests(plan):
     assert trials.filter(run=0, case="right", method="mixture")["p_value"][0] == pytest.approx(
         found.main.p_values["a = 1"]
     )
+
+
+def test_dependence_on_doses_is_found_when_it_runs_through_the_context():
+    table = table_of(100, 60, effect=0.0, probability=0.5)
+    recent = pl.col("a").shift(1, fill_value=0).ewm_mean(alpha=0.2, adjust=False).over("id")
+    table = table.with_columns(y=pl.col("y") - pl.col("x") - 3 * pl.col("a") * recent, x=recent)
+    (slope,) = analyse(study_of(), table).dose_dependence
+    assert slope.low < -3 < slope.high < -1
+
+
+def test_an_interaction_of_fixed_traits_is_context_and_not_personalising():
+    study = study_of(state='{column = "u", levels = [0, 1]}, {column = "v", levels = [0, 1]}')
+    rng, cohort, ids = np.random.default_rng(0), Cohort(study), np.arange(24)
+    for time in range(40):
+        batch = cohort.decide(ids, time, {"u": ids % 2, "v": ids // 2 % 2})
+        cohort.record_outcomes(ids, time, rng.normal(batch.actions * ((ids + ids // 2) % 2 - 0.5)))
+        cohort.update(only_if_due=True)
+    found = analyse(study, cohort, reruns=19).learning
+    assert found.contexts.p_value <= 0.05 < found.people.p_value
+
+
+def test_a_cohorts_draws_are_not_those_of_a_simulator_with_its_seed():
+    cohort = Cohort(study_of(), seed=0)
+    cohort.decide(range(5), 0, {"x": 0})
+    assert not np.isin(cohort.export()["draw"], np.random.default_rng(0).random(50)).any()
+
+
+def test_an_exports_own_columns_capture_no_name():
+    export = cohort_of(lambda x, *_: x)[0].export().with_columns(context_state=pl.col("x"))
+    found = analyse(study_of(), export, ["state"], against="fallback", reruns=0)
+    plain = analyse(study_of(), export, ["x"], reruns=0)
+    assert (found.effects[1].estimate, found.value) == (plain.effects[1].estimate, plain.value)
+    with pytest.raises(InputError, match="is the random draw"):
+        analyse(study_of(), export, ["draw"])

@@ -17,6 +17,7 @@ from bhtpr.analysis.final.findings import (
     Fit,
     GroupEffect,
     Missingness,
+    MissingShares,
     TermEffect,
     as_plain,
     term_effects,
@@ -67,14 +68,13 @@ class Analysis:
                 "lags needs an outcome for each decision, and this study has one for each episode."
             )
         self.delayed = {
-            lag: self._fit(sample._replace(outcome=data.later_outcome(lag)), plan, kind, f"At lag {lag}: ")
+            lag: self._fit(sample._replace(outcome=data.later_outcome(lag)[0]), plan, kind, f"At lag {lag}: ")
             for lag in lags
         }
         self.distal = None
         if distal:
-            self.distal = self._fit(
-                sample._replace(outcome=data.final_outcome(distal)), plan, "distal", f"For {distal}: "
-            )
+            self._final = data.final_outcome(distal)
+            self.distal = self._fit(sample._replace(outcome=self._final), plan, "distal", f"For {distal}: ")
         is_primary = fixed is not None and fixed.is_same(plan)
         self.main = self._allowing_for_learner(sample, plan)._replace(exploratory=not is_primary)
         self.primary = self.main if is_primary else None
@@ -86,6 +86,15 @@ class Analysis:
                 )
             except InputError as error:  # A frozen plan must not stop every other analysis.
                 self.notes.append(f"The primary analysis could not be made. {error}")
+
+    @property
+    def leading(self) -> Fit:
+        """The result that a report opens with."""
+        return self.primary or self.main
+
+    @property
+    def leading_plan(self) -> AnalysisPlan:
+        return self.fixed_plan if self.fixed_plan and self.leading is not self.main else self.plan
 
     @property
     def effects(self) -> list[TermEffect]:
@@ -115,14 +124,17 @@ class Analysis:
 
     @cached_property
     def missing(self) -> Missingness:
-        data, sample, none = self.data, self._sample, Terms.of([], self.data.randomized)
-        counts, weighted, on_missing = missing.missing_counts(data, data.randomized), None, None
-        if any(each.missing for each in counts):
-            weighted = self._optional_fit(sample._replace(weights=self._weights), self._kind)
-            unseen = sample._replace(outcome=1.0 * np.isnan(data.outcome), moderators=none, controls=none)
-            on_missing = self._optional_fit(unseen, "difference")
+        data, weighted = self.data, None
+        if np.isnan(data.outcome[data.awaited]).any():
+            weighted = self._optional_fit(
+                self._leading_sample._replace(weights=self._weights), self.leading_plan
+            )
         return Missingness(
-            counts, missing.missing_over_time(data), on_missing.effects if on_missing else [], weighted
+            self._missing_shares(data.outcome, data.awaited),
+            {lag: self._missing_shares(*data.later_outcome(lag)) for lag in self.delayed},
+            self._missing_shares(self._final, data.randomized) if self.distal else None,
+            missing.missing_over_time(data),
+            weighted,
         )
 
     @cached_property
@@ -155,13 +167,15 @@ class Analysis:
 
     @cached_property
     def left_out(self) -> dict[str, int]:
-        """How many rows the main model leaves out, each under the first reason that applies."""
-        data, sample, left = self.data, self._sample, np.ones(len(self.data.log), bool)
+        """How many rows the leading model leaves out, each under the first reason that applies."""
+        # A distal effect counts every decision point, and those that were not randomized as no effect.
+        data, sample, left = self.data, self._leading_sample, np.ones(len(self.data.log), bool)
+        counts_all = self.leading.kind == "distal"
         found = {}
         for reason, kept in {
-            "unavailable": data.log.available,
+            "unavailable": data.log.available | counts_all,
             "no action or probability": data.action >= 0,
-            "not randomized": data.randomized & (data.log.propensity > 0),
+            "not randomized": data.randomized & (data.log.propensity > 0) | counts_all,
             "no outcome": ~np.isnan(data.outcome),
             "no value of a moderator or control": sample.complete,
         }.items():
@@ -184,7 +198,18 @@ class Analysis:
 
     @cached_property
     def _weights(self) -> np.ndarray:
-        return missing.observation_weights(self.data, self._sample)
+        return missing.observation_weights(self.data, self._leading_sample)
+
+    @cached_property
+    def _leading_sample(self) -> Sample:
+        return self._sample if self.leading is self.main else self.data.sample(self.leading_plan)
+
+    def _missing_shares(self, outcome: np.ndarray, rows: np.ndarray) -> MissingShares:
+        rows, plain = rows & self.data.randomized, self.data.sample(AnalysisPlan())
+        fit = self._optional_fit(
+            plain._replace(outcome=np.where(rows, np.isnan(outcome), np.nan)), AnalysisPlan(), "difference"
+        )
+        return MissingShares(missing.missing_counts(self.data, outcome, rows), fit.effects if fit else [])
 
     @cached_property
     def _reruns(self) -> Reruns | str:
@@ -231,9 +256,9 @@ class Analysis:
             kind, effects, p_values, CLUSTERED if factors is None else BOOTSTRAP, int(people), int(used.sum())
         )
 
-    def _optional_fit(self, sample: Sample, kind: Kind) -> Fit | None:
+    def _optional_fit(self, sample: Sample, plan: AnalysisPlan, kind: Kind | None = None) -> Fit | None:
         try:
-            return self._fit(sample, self.plan, kind)
+            return self._fit(sample, plan, kind or kind_of(self.study, plan))
         except NoEstimateError:
             return None
 
@@ -245,7 +270,7 @@ class Analysis:
         fewest = sorted((np.count_nonzero(rows) for _, rows in groups), reverse=True)[:MOST_GROUPS]
         for label, rows in [each for each in groups if np.count_nonzero(each[1]) >= fewest[-1]][:MOST_GROUPS]:
             if fit := self._optional_fit(
-                sample._replace(outcome=np.where(rows, sample.outcome, np.nan)), self._kind
+                sample._replace(outcome=np.where(rows, sample.outcome, np.nan)), self.plan
             ):
                 found += [GroupEffect(variable.name, label, each) for each in fit.effects]
         return found

@@ -30,12 +30,13 @@ SIGNIFICANCE = 0.1
 def dose_dependence(data: TrialData, model: OutcomeModel) -> list[Effect]:
     """For each dose, how its effect changes from no recent doses to one at every decision point.
 
-    It is the slope on the trace of past draws, which is randomized and so cannot be confounded.
+    It is the slope on the trace of past draws, which is randomized and so cannot be confounded. It holds no
+    context fixed, as doses may work through one.
     """
     found = []
     for dose in range(1, data.study.n_actions):
         rows = np.flatnonzero(model.used & (data.log.probabilities[:, dose] > 0))
-        trace, contrasts = data.log.trace[rows], model.contrast(dose)[rows] - model.effects[rows, dose]
+        trace, contrasts = data.log.trace[rows], model.contrast(dose)[rows] - model.effects[rows, dose].mean()
         starts, size = first_rows(data.log.participant[rows]), trace @ trace
         if len(starts) < 2 or not size:
             found.append(Effect(0.0, np.inf, -np.inf, np.inf, 1.0))

@@ -15,6 +15,7 @@ from bhtpr.errors import InputError
 from bhtpr.kernels.cohort.deciding import FALLING_BACK, RUNNING, TREATING_NOBODY
 from bhtpr.kernels.cohort.timelines import OUTCOME
 from bhtpr.study.context import TIME_ZONE
+from bhtpr.study.linking import episode_outcomes
 from bhtpr.study.variables import MISSING
 
 LOGGED = ("policy", "reason", "logged_at")
@@ -39,6 +40,28 @@ def places_in(course: Course, data: TrialData) -> np.ndarray:
         f"{data.table.name} does not hold the trial's {len(rows):,} decisions. Pause the trial if it is "
         "still running, export it again, and only add columns."
     )
+
+
+def check_unedited(course: Course, data: TrialData) -> None:
+    """But for a spreadsheet's rounding."""
+    places = places_in(course, data)
+    rows, features, probabilities = (each[places] for each in course.decisions)
+    log, sent = data.log, [at for at, each in enumerate(data.study.state) if each.column]
+    pairs = {
+        "probabilities": (probabilities, log.probabilities),
+        "contexts": (features[:, sent], log.features[:, sent]),
+    }
+    if data.study.reward.is_immediate:
+        pairs["outcomes"] = rows["outcome"], log.outcome
+    elif data.study.reward.column:
+        paid = episode_outcomes(rows["outcome"], data.episodes)
+        pairs["outcomes"] = paid[log.ends], log.outcome[log.ends]
+    for name, both in pairs.items():
+        if not np.allclose(*both, rtol=1e-6, atol=1e-6, equal_nan=True):
+            raise InputError(
+                f"{data.table.name} has other {name} than the trial. Export it again, and only add columns. "
+                "To analyse an edited table, give it with the study file and no --db."
+            )
 
 
 def course_of_export(data: TrialData, previous: Sequence[Log]) -> Course:

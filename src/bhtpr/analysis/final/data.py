@@ -16,9 +16,11 @@ from bhtpr.engine.tables import FinishedStudy
 from bhtpr.errors import InputError
 from bhtpr.files.cells import meaning, quoted
 from bhtpr.files.rows import Rows, concatenate
+from bhtpr.files.tables import FRAME_ROWS
 from bhtpr.study.analysis_plan import AnalysisPlan
 from bhtpr.study.linking import contradicts, episode_outcomes
 from bhtpr.study.reading.labels import with_labels
+from bhtpr.study.reading.layout import export_name
 from bhtpr.study.reading.records import Records
 from bhtpr.study.reading.sentinels import SENTINELS, sentinels_among
 from bhtpr.study.reading.tables import open_table, records_of
@@ -41,13 +43,16 @@ def analysed_outcome(study: Study, log: Log) -> np.ndarray:
 class TrialData:
     """Every array is in order of participant and time."""
 
-    def __init__(self, study: Study, source: Any, probability: Any = None, names: Sequence[str] = ()) -> None:
-        """`names` are those that may be asked for as variables."""
+    def __init__(
+        self, study: Study, source: Any, probability: Any = None, names: Sequence[str] = (), title: str = ""
+    ) -> None:
+        """`names` are those that may be asked for as variables. `title` names a frame in messages."""
         if study.n_actions < 2 or not (study.reward.column or study.known_rewards):
             raise InputError("An analysis needs at least two `actions` and a `[reward]` in the study file.")
         notes: list[str] = []
         self.study, (self.table, self.layout) = study, open_table(study, source, False, notes)
-        self.layout = replace(self.layout, further=tuple(filter(self.table.has, names)))
+        self.table.name = title + FRAME_ROWS if title else self.table.name
+        self.layout = replace(self.layout, further=tuple(filter(self.table.has, map(self._column, names))))
         self._records = records = records_of(study, self.table, self.layout, notes)
         if not len(records.row):
             raise InputError(f"{self.table.name} has no decisions yet, so there is nothing to analyse.")
@@ -71,6 +76,10 @@ class TrialData:
                 f"{self.table.name} has no randomized decision: one that was available, with a probability "
                 "of treatment between 0 and 1. Check `available` and `probability` in the study file."
             )
+        if np.isnan(self.outcome[self.randomized]).all():
+            raise InputError(
+                f"{self.table.name} has no outcome of a randomized decision yet. Record them first."
+            )
         self._variables: dict[str, Variable] = {}
 
     def sample(self, plan: AnalysisPlan) -> Sample:
@@ -90,8 +99,10 @@ class TrialData:
             if found is None and not self.table.has(name):
                 found = terms.derived(self.study, name, log.features, log.participant)
             if found is None:
-                self._check_is_earlier(name)
-                found = terms.of_column(self.columns([name]), name, self.layout.missing)
+                self._check_is_earlier(column := self._column(name))
+                found = terms.of_column(self.columns([column]), column, self.layout.missing)._replace(
+                    name=name
+                )
                 self._drop_sentinels(name, found.values)
             self._variables[name] = found
         return self._variables[name]
@@ -118,11 +129,17 @@ class TrialData:
     def decision_number(self) -> Variable:
         return terms.decision_numbers(self.log.participant)
 
-    def later_outcome(self, lag: int) -> np.ndarray:
-        """That of the decision point `lag` after each, if none between them is missing from the table."""
-        later, runs = np.full(len(self.log), np.nan), np.cumsum(np.append(0, ~self.log.linked[:-1]))
-        later[:-lag] = np.where(runs[lag:] == runs[:-lag], self.outcome[lag:], np.nan)
-        return later
+    @cached_property
+    def awaited(self) -> np.ndarray:
+        """The randomized decisions that should have an outcome. A reward table gives a last one none."""
+        return self.randomized & (self.log.linked | (self.study.known_rewards is None))
+
+    def later_outcome(self, lag: int) -> tuple[np.ndarray, np.ndarray]:
+        """That of the decision point `lag` after each, and whether the table has every row up to that one."""
+        later, reached = np.full(len(self.log), np.nan), np.zeros(len(self.log), bool)
+        runs = np.cumsum(np.append(0, ~self.log.linked[:-1]))
+        reached[:-lag], later[:-lag] = runs[lag:] == runs[:-lag], self.outcome[lag:]
+        return np.where(reached, later, np.nan), reached
 
     def final_outcome(self, column: str) -> np.ndarray:
         """Each participant's one value, on all of their rows."""
@@ -151,6 +168,12 @@ class TrialData:
         if (doses < 0).any() or (doses.sum(axis=1) > 1 + 1e-9).any():
             raise InputError(f"{option} is {stated!r}. Give probabilities, which add up to at most 1.")
         return doses
+
+    def _column(self, name: str) -> str:
+        """In an export, what the app sent under a name goes before the log's column of that name."""
+        return (
+            export_name(name) if self.layout.kind == "export" and self.table.has(export_name(name)) else name
+        )
 
     def _drop_sentinels(self, column: str, values: np.ndarray) -> None:
         """In place, by the rule for the study's own columns."""
@@ -189,7 +212,12 @@ class TrialData:
 
     def _check_is_earlier(self, name: str) -> None:
         position = self.table.position(name)
-        for role, column in (("outcome", self.layout.reward), ("action", self.layout.action)):
+        draw = "draw" if self.layout.kind == "export" and self.table.has("draw") else None
+        for role, column in {
+            "outcome": self.layout.reward,
+            "action": self.layout.action,
+            "random draw": draw,
+        }.items():
             if column and self.table.position(column) == position:
                 raise InputError(
                     f"{quoted(name)} is the {role}. A moderator or a control must be known before the "

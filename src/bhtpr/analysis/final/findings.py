@@ -47,11 +47,17 @@ class GroupEffect(NamedTuple):
     effect: TermEffect
 
 
-class Missingness(NamedTuple):
+class MissingShares(NamedTuple):
     by_action: list[MissingCount]
+    effects: list[TermEffect]  # of each dose, on the share of outcomes that are missing
+
+
+class Missingness(NamedTuple):
+    outcome: MissingShares
+    delayed: dict[int, MissingShares]
+    distal: MissingShares | None
     over_time: list[MissingCount]
-    effect_on_missing: list[TermEffect]  # of each dose, on the share of outcomes that are missing
-    weighted: Fit | None  # the main model, weighted for them; None if none is missing
+    weighted: Fit | None  # the leading model, weighted for them; None if no outcome is missing
 
 
 def term_effects(

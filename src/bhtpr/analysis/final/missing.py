@@ -21,19 +21,21 @@ class MissingCount(NamedTuple):
     period: str | None = None  # a range of decision numbers
 
 
-def missing_counts(data: TrialData, rows: np.ndarray, period: str | None = None) -> list[MissingCount]:
+def missing_counts(
+    data: TrialData, outcome: np.ndarray, rows: np.ndarray, period: str | None = None
+) -> list[MissingCount]:
     actions, size = data.action[rows], data.study.n_actions
     totals, missing = (
         np.bincount(actions, minlength=size),
-        np.bincount(actions, np.isnan(data.outcome[rows]), size),
+        np.bincount(actions, np.isnan(outcome[rows]), size),
     )
     named = zip(data.study.action_names, totals, missing, strict=True)
     return [MissingCount(name, int(total), int(count), period) for name, total, count in named]
 
 
 def missing_over_time(data: TrialData) -> list[MissingCount]:
-    periods = data.decision_number.groups(data.randomized, PERIODS)
-    return [each for label, rows in periods for each in missing_counts(data, rows, label)]
+    periods = data.decision_number.groups(data.awaited, PERIODS)
+    return [each for label, rows in periods for each in missing_counts(data, data.outcome, rows, label)]
 
 
 def observation_weights(data: TrialData, sample: Sample) -> np.ndarray:
@@ -43,7 +45,7 @@ def observation_weights(data: TrialData, sample: Sample) -> np.ndarray:
     and how often those were seen.
     """
     seen, weights, who = ~np.isnan(data.outcome), np.ones(len(data.log)), data.log.participant
-    if seen[data.randomized].all() or not seen.any():
+    if seen[data.awaited].all() or not seen.any():
         return weights
     columns = [context_terms(data.study, data.log.features, True)[:, 1:], data.decision_number.values]
     columns += [sample.moderators.values, sample.controls.values]
@@ -54,7 +56,7 @@ def observation_weights(data: TrialData, sample: Sample) -> np.ndarray:
         ]
         columns.append(np.append(True, seen[:-1]) | (data.decision_number.values == 0))
     for action in range(data.study.n_actions):
-        rows = np.flatnonzero(data.randomized & (data.action == action))
+        rows = np.flatnonzero(data.awaited & (data.action == action))
         if seen[rows].any() and not seen[rows].all():
             terms = np.column_stack([each[rows] for each in columns])
             known = ~np.isnan(terms)

@@ -1,5 +1,6 @@
 """A rough model of the outcome. It only makes other estimates more precise: none needs it to be right."""
 
+from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,27 +10,35 @@ from bhtpr.analysis.final.terms import Variable, of_state
 from bhtpr.study.sandwich import first_rows, standardized
 from bhtpr.study.spec import Study
 
-MOST_TERMS, MOST_LEVELS, ROWS_FOR_EACH_TERM, FARTHEST = 24, 8, 50, 3.0
+MOST_TERMS, MOST_LEVELS, ROWS_FOR_EACH_TERM, MOST_CELLS, FARTHEST = 60, 8, 50, 10**7, 3.0
 # A participant's own level counts as if they had this many more outcomes at the common one.
 LEVEL_PRIOR = 2.0
 
 
 def context_terms(study: Study, features: np.ndarray, with_doses: bool = False) -> np.ndarray:
-    """A constant and the state's first main terms, standardized, with missing values at the mean.
+    """As far as the limits allow: a constant, main terms, bends and products of two, as the learner has.
 
     Recent treatment is left out unless `with_doses`, so that no draw can change them.
     """
-    variables = (of_state(each, features[:, at]) for at, each in enumerate(study.state))
-    kept = (
-        each
-        for each, own in zip(variables, study.state, strict=True)
-        if with_doses or own.recent != "treatment"
+    most = min(MOST_TERMS, len(features) // ROWS_FOR_EACH_TERM, MOST_CELLS // len(features))
+    kept = [at for at, each in enumerate(study.state) if with_doses or each.recent != "treatment"]
+    mains = list(
+        islice(
+            ((at, each) for at in kept for each in _columns(of_state(study.state[at], features[:, at]))), most
+        )
     )
-    most, columns = min(MOST_TERMS, len(features) // ROWS_FOR_EACH_TERM), [np.empty((len(features), 0))]
-    for variable in kept:
-        if len(columns) <= most:
-            columns += _columns(variable)
-    return standardized(np.column_stack(columns[: most + 1]))[0].clip(-FARTHEST, FARTHEST)
+    terms = standardized(features[:, :0], *(each[:, None] for _, each in mains), spare=most - len(mains))[0]
+    columns = [
+        (at, np.clip(each, -FARTHEST, FARTHEST, out=each))
+        for (at, _), each in zip(mains, terms.T[1:], strict=False)
+    ]
+    bends = (np.abs(each) for at, each in columns if study.state[at].is_number)
+    products = (one * other for (at, one), (to, other) in combinations(columns, 2) if at != to)
+    size = 1 + len(mains)
+    for each in islice(chain(bends, products), most - len(mains)):
+        terms[:, size] = each - each.mean()
+        size += 1
+    return terms[:, :size]
 
 
 def _columns(variable: Variable) -> list[np.ndarray]:
