@@ -10,8 +10,8 @@ from scipy import signal, special, stats
 from benchmarks import cohort as plain
 from benchmarks.learner.beds import World
 from bhtpr.engine.model import borrowing
+from bhtpr.engine.model.matrices import invert, sweep
 from bhtpr.engine.model.spreads import NOISE, OWN_LEVEL, OWN_RESPONSE, OWN_SLOPE, OWN_TRACE
-from bhtpr.kernels.cohort.matrices import invert, sweep
 from tests.engine.finished import Learned, collect, make_study
 
 PLAUSIBLE = 0.3

@@ -37,7 +37,8 @@ def names_of(participants: Any) -> list[str]:
     if isinstance(participants, str) or not hasattr(participants, "__len__"):
         participants = [participants]
     ids = participants.tolist() if isinstance(participants, np.ndarray) else list(participants)
-    names = list(map(_name, ids))
+    kinds = set(map(type, ids))
+    names = ids if kinds == {str} else list(map(repr if kinds == {int} else _name, ids))
     if "" in names:
         raise InputError(
             f"participants: {quoted(ids[names.index('')])} is no id. Give text or whole numbers."
@@ -79,7 +80,9 @@ def points_of(study: Study, time: Any, count: int) -> list[Any]:
 
 
 def times_of(study: Study, points: list[Any], count: int) -> np.ndarray:
-    return np.full(count, list(map(study.time_of, points)), np.int64)
+    times = np.empty(count, np.int64)
+    times[:] = study.time_of(points[0]) if len(points) == 1 else list(map(study.time_of, points))
+    return times
 
 
 def offsets_of(study: Study, points: list[Any], zones: np.ndarray | None) -> list[int]:
@@ -114,7 +117,7 @@ def flags_of(available: Any, count: int) -> np.ndarray:
 
 def draws_of(draws: Any, count: int) -> np.ndarray:
     column = column_of(draws, count, "draws")
-    if column.dtype.kind not in "fiu" or not ((column >= 0) & (column < 1)).all():
+    if column.dtype.kind not in "fiu" or np.count_nonzero((column >= 0) & (column < 1)) < count:
         raise InputError("draws must be numbers from 0 up to, but not including, 1.")
     return column
 
@@ -122,7 +125,7 @@ def draws_of(draws: Any, count: int) -> np.ndarray:
 def rewards_of(study: Study, rewards: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The outcomes, with NaN for a missing-value marker, and which of them were given at all."""
     column, (low, high) = column_of(rewards, count, "rewards"), study.reward.limits
-    if column.dtype.kind in "fiub" and not ((column < low) | (column > high)).any():
+    if column.dtype.kind in "fiub" and not np.count_nonzero((column < low) | (column > high)):
         values = _without_markers(column, study.missing_outcomes)
     else:
         values = np.array([study.outcome_of(each) for each in column.tolist()], np.float64)
@@ -172,7 +175,7 @@ class ContextReader:
 
 
 def _feature(column: np.ndarray, source: FeatureSource, read: Callable[[Any], float]) -> np.ndarray:
-    if not source.codes and column.dtype.kind in "fiub" and not np.isinf(column).any():
+    if not source.codes and column.dtype.kind in "fiub" and not np.count_nonzero(np.isinf(column)):
         return _without_markers(column, source.missing)
     return _each(column, source.column, read)
 

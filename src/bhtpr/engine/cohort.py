@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,14 +86,14 @@ class Cohort:
         columns, points = self._reader.columns(context, count), batches.points_of(self.study, time, count)
         times = batches.times_of(self.study, points, count)
         features, rows = self._reader.features(columns, count), new_rows(count)
-        newcomers = [name for name in names if name not in self._participants]
-        numbers = dict(zip(newcomers, range(known, known + len(newcomers)), strict=True))
-        people = np.array([self._participants.get(name, numbers.get(name)) for name in names], np.int32)
+        people = self._numbers_of(names)
+        (newcomers,) = (people == NONE).nonzero()
+        people[newcomers] = np.arange(known, known + len(newcomers))
         log.make_room(known + len(newcomers))
-        if len(repeats := np.flatnonzero(log.find(people, times)[0] != NONE)):
+        if len(repeats := (log.find(people, times)[0] != NONE).nonzero()[0]):
             raise InputError(f"Participant {quoted(names[repeats[0]])} already has a decision at this time.")
         rows["participant"], rows["time"] = people, times
-        if (misfits := self._engine.misfits(rows)).any():
+        if np.count_nonzero(misfits := self._engine.misfits(rows)):
             who, problem = names[misfits.argmax()], what_is_wrong_with_time(self.study, times[misfits][0])
             raise InputError(f"The time for participant {quoted(who)} {problem}")
         if self.study.time.is_timestamp:
@@ -102,7 +103,7 @@ class Cohort:
         rows["draw"] = self._rng.random(count) if draws is None else batches.draws_of(draws, count)
         decided = self._engine.decide(rows, features)
         self._engine.log_decisions(decided)
-        self._participants.update(numbers)
+        self._participants.update((names[at], number) for number, at in enumerate(newcomers.tolist(), known))
         self._contexts.append((count, columns))
         return BatchDecision(
             rows["action"].astype(np.int64), decided.probabilities, rows["available"], self._engine.number
@@ -113,15 +114,16 @@ class Cohort:
         names = batches.names_of(participants)
         times = batches.times_of(self.study, batches.points_of(self.study, time, len(names)), len(names))
         values, given = batches.rewards_of(self.study, rewards, len(names))
-        people = np.array([self._participants.get(name, NONE) for name in names], np.int32)
+        people = self._numbers_of(names)
         rows = self._engine.log.find(np.maximum(people, 0), times)[0]
-        if len(unknown := np.flatnonzero((people == NONE) | (rows == NONE))):
+        if len(unknown := ((people == NONE) | (rows == NONE)).nonzero()[0]):
             raise InputError(
                 f"Participant {quoted(names[unknown[0]])} has no decision at this time. Decide first."
             )
-        if self._engine.is_second_outcome(rows[given], values[given]):
+        rows, values = rows[given], values[given]
+        if self._engine.is_second_outcome(rows, values):
             raise InputError(f"rewards: {SECOND_OUTCOME}")
-        self._engine.log_outcomes(rows[given], values[given])
+        self._engine.log_outcomes(rows, values)
 
     def update(self, *, only_if_due: bool = False) -> int | None:
         """Learn from the log so far. Returns the new policy's number, or None if no update was due."""
@@ -164,6 +166,10 @@ class Cohort:
         frame = fixed_columns(self.study, frame, probabilities, features)
         frame = frame.hstack(list(self._context_columns(frame.columns)))
         return frame.cast({pl.Null: pl.String}).sort("participant", "time")
+
+    def _numbers_of(self, names: list[str]) -> np.ndarray:
+        """NONE for anyone who has had no decision."""
+        return np.fromiter(map(self._participants.get, names, repeat(NONE)), np.int32, len(names))
 
     def _context_columns(self, fixed: list[str]) -> Iterator[pl.Series]:
         names = dict.fromkeys(name for _, columns in self._contexts for name in columns)

@@ -83,7 +83,9 @@ class Engine:
 
     def misfits(self, rows: np.ndarray) -> np.ndarray:
         """Which new rows have a time that fits none of their participant's decision points."""
-        found = deciding.crowded(rows, self.log.rows, self.log.participants, self._spacing)
+        found = np.zeros(len(rows), bool)
+        if len(self._spacing):
+            deciding.mark_crowded(rows, self.log.rows, self.log.participants, self._spacing, found)
         # A trial that began with such times, as format 1 allowed, goes on with them.
         if self.steps.size and not windows.is_no_index(int(self.log.rows["time"][0]), self.steps):
             found |= windows.is_no_index(rows["time"], self.steps)
@@ -94,10 +96,8 @@ class Engine:
 
         No participant may have two of them, and `log` must have room for all. `features` is (n, variables).
         """
-        preferences, rules = self._prepare(rows, features)
-        probabilities = deciding.decide(
-            rows, features, preferences, self.log.rows, self.log.participants, *rules
-        )
+        probabilities, rules = self._prepare(rows, features)
+        deciding.decide(rows, features, probabilities, rules, self.log.rows, self.log.participants)
         return Decisions(rows, features, probabilities)
 
     def decide_and_log(self, rows: np.ndarray, features: np.ndarray) -> None:
@@ -105,12 +105,13 @@ class Engine:
 
         A participant may have several of the rows, unless the study derives features.
         """
-        link = partial(deciding.decide_and_link, rows, features, *self._prepare(rows, features))
+        probabilities, rules = self._prepare(rows, features)
         rows["entry"] = self._next_entries(len(rows))
-        self.log.add_decisions(Decisions(rows, features, np.zeros((len(rows), self.limits.shape[1]))), link)
+        link = partial(deciding.decide_and_link, rows, features, rules)
+        self.log.add_decisions(Decisions(rows, features, probabilities), link)
 
     def _prepare(self, rows: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, tuple]:
-        """Fill in derived features and states. Returns the policy's preferences and the rules in force."""
+        """Fill in derived features and states. Returns the policy's probabilities and the rules in force."""
         log, participants = self.log, rows["participant"].copy()
         if self._derives:
             latest = log.find(participants, rows["time"].copy())[1]
@@ -118,7 +119,8 @@ class Engine:
         rows["state"] = states = self.study.states_of(features)
         rows["policy"] = self.number
         preferences = self._preferences(self.in_force, features, states, participants)
-        return preferences, (self.limits, self._caps, *self.steps, self.study.policy.run_in, self.pause)
+        rules = self.limits, self._caps, tuple(self.steps), self.study.policy.run_in, self.pause
+        return deciding.bounded(preferences, self.limits), rules
 
     def load_kernels(self) -> None:
         """Decide for nobody, so that the first real decision does not wait for a kernel to load."""
@@ -179,7 +181,7 @@ class Engine:
         """The next policy, from the log up to that entry. Decisions may go on meanwhile."""
         policy = policy or self.policy
         state = policy.update(self._state_for(policy), LogAt(self.log, through))
-        if any(np.isnan(values).any() for values in state.parameters.values()):
+        if np.isnan(np.concatenate([[], *state.parameters.values()], axis=None)).any():
             raise ConvergenceError("The update gave parameters that are not numbers.")
         return Learned(policy, state, through)
 

@@ -6,6 +6,7 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -118,7 +119,8 @@ class GrowingLog:
 
     def changed_rows(self, since: int, entry: int) -> np.ndarray:
         """The rows logged by entry `since` whose outcome or next row may have changed by `entry`."""
-        old, new = self.count_rows(since), np.arange(self.count_rows(since), self.count_rows(entry))
+        old = self.count_rows(since)
+        new = np.arange(old, self.count_rows(entry))
         if not old:
             return new[:0]
         with self.lock:
@@ -199,18 +201,19 @@ class LogAt:
             yield self._log.view(chosen, np.where(was, since, self.entry)), 1.0 - 2.0 * was
 
     def sample_features(self) -> np.ndarray:
-        return self._log.features.take(self._sample(), 0)
+        return self._log.features.take(self._sample, 0)
 
     def sample_outcomes(self) -> np.ndarray:
         if not self._log.n_outcomes or self._log.study.reward.table is not None:
             return np.zeros(0)
-        outcomes = self._known(self._sample()) if self._size > SAMPLE_SIZE else np.zeros(0)
+        outcomes = self._known(self._sample) if self._size > SAMPLE_SIZE else np.zeros(0)
         return outcomes if len(outcomes) >= FEWEST_SAMPLED else self._known(np.arange(self._size))
 
     def _known(self, rows: np.ndarray) -> np.ndarray:
         outcomes = self._log.outcomes_at(rows, self.entry)[0]
         return outcomes[~np.isnan(outcomes)]
 
+    @cached_property
     def _sample(self) -> np.ndarray:
         """Rows among the first 2ᵏ. A learner starts again when they change, which is seldom enough."""
         settled = 1 << self._size.bit_length() >> 1

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bhtpr.engine.model.matrices import invert
 from bhtpr.engine.model.regions import Regions
 from bhtpr.engine.model.regression import Design, Evidence
 from bhtpr.errors import InputError
-from bhtpr.kernels.cohort.matrices import invert
-from bhtpr.kernels.cohort.mixing import condition, mix
 
 # A shape takes one standard deviation of each kind, as shares of `plausible_effect`: that of the constant and
 # the main terms, that of bends and products relative to it, and that of δ.
@@ -76,7 +75,7 @@ def hypotheses(
         chosen = [each for each, on in zip(studies, related, strict=True) if on]
         precision = sum((each.precision for each in chosen), np.zeros((size, size)))
         shift = sum((each.shift for each in chosen), np.zeros(size))
-        means, matrices, fits = condition(zeros, precisions, precision, shift)
+        means, matrices, fits = _conditioned(zeros, precisions, Evidence(precision, shift))
         fits -= np.log(variances).sum(axis=1) / 2
         evidence_of[related] = total = float(np.logaddexp.reduce(fits))
         # Studies that contradict each other cannot all be related. Agreeing earns them no trust.
@@ -132,8 +131,39 @@ def _variants(
 
 def posterior(prior: Hypotheses, evidence: Evidence) -> Posterior:
     """The mean and covariance of the mixture over all hypotheses, and how far each study is trusted."""
-    means, covariances, fits = condition(prior.means, prior.precisions, *evidence)
-    variants = prior.changes, prior.centres, prior.log_odds
-    mean, covariance, weights = mix(means, covariances, prior.log_weights + fits, *variants, *evidence)
-    by_study, half = prior.related @ weights, len(prior.centres) // 2
-    return Posterior(mean, covariance, by_study[:, -1], by_study[:, :half] + by_study[:, half:-1])
+    means, covariances, fits = _conditioned(prior.means, prior.precisions, evidence)
+    (count, size), first, changes = means.shape, len(means) - len(prior.changes), prior.changes
+    # A change adds one term, t, to its hypothesis, so its posterior is one step from that without it.
+    pulls = (changes.reshape(-1, size) @ evidence.precision).reshape(changes.shape)
+    directions = changes - pulls @ covariances[first:]
+    information = np.maximum(1 + np.vecdot(directions, pulls), 1)
+    scores = prior.centres + np.matvec(changes, evidence.shift - means[first:] @ evidence.precision)
+    steps, fits = scores / information, fits + prior.log_weights
+    gains = (scores * steps - prior.centres**2 - np.log(information)) / 2 + prior.log_odds
+    gains += fits[first:, None]
+    top = max(fits.max(), gains.max(initial=-np.inf))
+    unchanged, changed = np.exp(fits - top), np.exp(gains - top)
+    shares = unchanged.copy()
+    shares[first:] += changed.sum(axis=1)
+
+    total, weighted = shares.sum(), changed * steps
+    moved, flat = np.vecmat(weighted, directions), directions.reshape(-1, size)
+    whole = shares[:, None] * means
+    whole[first:] += moved
+    mean = whole.sum(axis=0) / total
+    squares = (shares @ covariances.reshape(count, -1)).reshape(size, size) + whole.T @ means
+    squares += means[first:].T @ moved + (flat.T * (changed / information + weighted * steps).ravel()) @ flat
+    by_study, half = prior.related[:, first:] @ changed / total, len(prior.centres) // 2
+    trust = prior.related @ unchanged / total, by_study[:, :half] + by_study[:, half:]
+    return Posterior(mean, squares / total - mean[:, None] * mean, *trust)
+
+
+def _conditioned(
+    means: np.ndarray, precisions: np.ndarray, evidence: Evidence
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each normal prior's posterior mean and covariance, and its log evidence less ½ log |its precision|."""
+    covariances, scores = precisions + evidence.precision, evidence.shift - means @ evidence.precision
+    log_determinants = invert(covariances)
+    steps = np.matvec(covariances, scores)
+    fits = np.vecdot(steps + means, scores) + means @ evidence.shift - log_determinants
+    return means + steps, covariances, fits / 2

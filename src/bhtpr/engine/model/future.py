@@ -1,6 +1,7 @@
 """What each action is worth through the next state, from the trial's transitions and the borrowed ones."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,21 @@ from bhtpr.engine.model.transitions import Counts, Transitions
 from bhtpr.kernels.cohort.sums import OUTCOME_SUM, OUTCOME_WEIGHT, POINTS
 from bhtpr.study.spec import Study
 
-# A study's counts, and what turns its standardized outcomes into the trial's unit.
-Scaled = tuple[Counts, float]
+
+class Seen:
+    """What a study's counts say of transitions. A previous study's are worked out once."""
+
+    def __init__(self, study: Study, counts: Counts) -> None:
+        self.by_pair, self.transitions = counts.by_pair, Transitions(counts.cells, counts.effective())
+        self._study = study
+
+    @cached_property
+    def pooling_worth(self) -> float:
+        return transitions.pooling_worth(self._study, self.transitions)
+
+
+# With what turns the study's standardized outcomes into the trial's unit.
+Scaled = tuple[Seen, float]
 
 
 class Future(NamedTuple):
@@ -24,17 +38,15 @@ def through_states(
     study: Study, new: Scaled, previous: Sequence[Scaled], unit: float, pooled: bool
 ) -> Future:
     nothing, everywhere = np.zeros((study.n_states, study.n_actions)), np.ones(study.n_states)
-    studies = [Transitions(counts.cells, counts.effective()) for counts, _ in (new, *previous)]
+    studies = [each.transitions for each, _ in (new, *previous)]
     # Then the effect model says all, and trust does not depend on transitions.
-    if study.reward.is_immediate and all(
-        transitions.pooling_worth(study, each) == np.inf for each in studies
-    ):
+    if study.reward.is_immediate and all(each.pooling_worth == np.inf for each, _ in (new, *previous)):
         return Future(nothing, nothing, [])
     same = [
         everywhere if pooled else transitions.chance_of_same(study, old, studies[0]) for old in studies[1:]
     ]
     seen = transitions.merged(study, studies, [everywhere, *same]) if previous else studies[0]
-    worth = transitions.pooling_worth(study, seen)
+    worth = transitions.pooling_worth(study, seen) if previous else new[0].pooling_worth
     if worth == np.inf:
         return Future(nothing, nothing, same)
     by_pair = _centred(*new)
@@ -47,9 +59,9 @@ def through_states(
     return Future(means - means[:, :1], variances, same)
 
 
-def _centred(counts: Counts, ratio: float) -> np.ndarray:
+def _centred(seen: Seen, ratio: float) -> np.ndarray:
     """The sums by pair, with outcomes measured from their own study's mean, times `ratio`."""
-    by_pair, weights = counts.by_pair.copy(), counts.by_pair[OUTCOME_WEIGHT]
+    by_pair, weights = seen.by_pair.copy(), seen.by_pair[OUTCOME_WEIGHT]
     by_pair[OUTCOME_SUM] -= weights * by_pair[OUTCOME_SUM].sum() / max(weights.sum(), 1)
     by_pair[OUTCOME_SUM] *= ratio
     return by_pair

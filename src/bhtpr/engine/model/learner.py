@@ -11,7 +11,7 @@ import numpy as np
 from bhtpr.engine.log import History, Log
 from bhtpr.engine.model import borrowing, transitions
 from bhtpr.engine.model.basis import Basis, summarized
-from bhtpr.engine.model.future import Future, through_states
+from bhtpr.engine.model.future import Future, Seen, through_states
 from bhtpr.engine.model.regions import Regions
 from bhtpr.engine.model.regression import Design, Fit, Products
 from bhtpr.engine.model.scale import OutcomeScale, typical_outcomes
@@ -53,7 +53,7 @@ class Earlier(NamedTuple):
 
     design: Design
     regions: Regions
-    sums: list[Sums]
+    tables: list[tuple[Seen, float]]  # each with its outcomes' standard deviation
     sources: list[Source]
     spreads: SpreadPrior
     unit: float  # the mean of their outcomes' standard deviations, or 0 if that tells nothing of the trial's
@@ -109,8 +109,9 @@ class EffectLearner(Policy):
         hypotheses, full_sizes = self._priors(basis, unit if earlier.unit else 0.0)
         belief = borrowing.posterior(hypotheses, fit.evidence.rescaled(ratio))
         mean, covariance = fit.with_baseline(belief.mean / ratio, belief.covariance / ratio**2)
-        tables = [(each.counts, self._ratio(each.scale.unit, unit)) for each in earlier.sums]
-        future = through_states(self.study, (sums.counts, ratio), tables, unit, self.borrows == "always")
+        tables = [(seen, self._ratio(old_unit, unit)) for seen, old_unit in earlier.tables]
+        new = Seen(self.study, sums.counts), ratio
+        future = through_states(self.study, new, tables, unit, self.borrows == "always")
         trust = self._trust(basis, belief, future)
         by_study = trust[:-1].sum(axis=1) / trust.shape[1]
         parameters = {
@@ -170,7 +171,10 @@ class EffectLearner(Policy):
         spreads = [each.spreads for each in sources if each.spreads is not None]
         prior = SpreadPrior.after(spreads, 1.0 if self.borrows == "always" else SAME_SPREAD)
         units = [each.unit for each in sources if each.unit and study.policy.same_outcome_scale]
-        return Earlier(design, Regions(basis), sums, sources, prior, geometric_mean(units) if units else 0.0)
+        tables = [(Seen(study, each.counts), each.scale.unit) for each in sums]
+        return Earlier(
+            design, Regions(basis), tables, sources, prior, geometric_mean(units) if units else 0.0
+        )
 
     def _unit(self, scale: OutcomeScale, old: float) -> float:
         """About the outcome's standard deviation, or 0 if nothing tells of it yet."""

@@ -18,6 +18,7 @@ import numpy as np
 
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.basis import Basis
+from bhtpr.engine.model.matrices import invert, sweep
 from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.model.spreads import (
     GRID,
@@ -30,8 +31,7 @@ from bhtpr.engine.model.spreads import (
     SpreadPrior,
 )
 from bhtpr.kernels.cohort.effects import KIND, LEVEL
-from bhtpr.kernels.cohort.fitting import eliminate, mediation_of, residuals, spread_likelihoods
-from bhtpr.kernels.cohort.matrices import sweep
+from bhtpr.kernels.cohort.fitting import mediation_of, spread_likelihoods
 from bhtpr.kernels.cohort.sums import add_own_products, fill_effects
 from bhtpr.study.spec import Study
 
@@ -53,7 +53,7 @@ class Design:
         groups = [OWN_LEVEL, OWN_TRACE, *([OWN_RESPONSE] + [OWN_SLOPE] * (slopes - 1)) * self.n_doses]
         kept = slice(None if self.immediate else 0)
         self.own = np.append([0, self.delayed], responses)[kept]
-        self.groups = np.array(groups)[kept]
+        self.groups, self.own_identity = np.array(groups)[kept], np.eye(len(self.own))
         self.numbers = np.flatnonzero(basis.factors[:, KIND] > LEVEL)  # the baseline's columns from numbers
 
     def rows(self, log: Log, scale: OutcomeScale) -> np.ndarray:
@@ -132,7 +132,11 @@ class Fit:
         self.design, self.variances, self.mediation = design, variances, mediation
         (shared, cross), flat = products, (-1, design.size + 1)
         self._ridges = variances[NOISE] / variances[design.groups]
-        self._inverses, self._solved = eliminate(cross, design.own, self._ridges)
+        # For each participant, (ZᵀZ + ridges)⁻¹ and that times Zᵀ[X y].
+        self._inverses = cross.take(design.own, axis=2)
+        self._inverses += design.own_identity * self._ridges
+        invert(self._inverses)
+        self._solved = self._inverses @ cross
         self._reduced = (shared - cross.reshape(flat).T @ self._solved.reshape(flat)) / variances[NOISE]
         if mediation is not None and mediation.any():
             # The baseline keeps only the part of each number that past draws do not explain.
@@ -151,11 +155,20 @@ class Fit:
         return cls(design, products, variances, mediation), spreads
 
     def _likelihoods(self, count: float) -> tuple[float, np.ndarray]:
-        """The noise's variance, and the log likelihood of each spread on the grid."""
-        own_terms, found = (self._inverses, self._ridges), np.zeros((len(TYPICAL_SD), len(GRID)))
-        guess, ridge = self.variances[NOISE], BASELINE_SD**-2
-        noise, means = residuals(self._reduced, self._solved, *own_terms, count, guess, ridge)
-        spread_likelihoods(means, *own_terms, self.design.groups, noise, GRID, found)
+        """From a fit to `count` rows: the noise's variance, and each spread's log likelihood on the grid.
+
+        The variance is MacKay's (1992): the squared residuals over the rows that no coefficient used up.
+        """
+        size, ridges, guess, ridge = self.design.size, self._ridges, self.variances[NOISE], BASELINE_SD**-2
+        swept = sweep(self._reduced, size, ridge)
+        mean = swept[:size, size]
+        own = self._own_means(mean)
+        squares = guess * (swept[size, size] - ridge * mean.dot(mean)) - np.vdot(own * ridges, own)
+        count -= size - ridge * swept[:size, :size].trace()
+        count -= own.size - self._inverses.sum(axis=0).diagonal().dot(ridges)
+        noise = (max(squares, 0.0) + guess) / (max(count, 0.0) + 1.0)
+        found = np.zeros((len(TYPICAL_SD), len(GRID)))
+        spread_likelihoods(own, self._inverses, ridges, self.design.groups, noise, GRID, found)
         return noise, found
 
     @cached_property
@@ -179,6 +192,8 @@ class Fit:
 
     def own_terms(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each participant's posterior mean, their covariance given θ, and their slope on (-θ, 1)."""
-        solved = self._solved
-        means = solved.reshape(-1, len(mean) + 1) @ np.concatenate([-mean, [1.0]])
-        return means.reshape(solved.shape[:2]), self.variances[NOISE] * self._inverses, solved
+        return self._own_means(mean), self.variances[NOISE] * self._inverses, self._solved
+
+    def _own_means(self, mean: np.ndarray) -> np.ndarray:
+        means = self._solved.reshape(-1, len(mean) + 1).dot(np.concatenate([-mean, [1.0]]))
+        return means.reshape(self._solved.shape[:2])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, softmax
+from scipy.special import gammaln
 
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.scale import OutcomeScale
@@ -61,11 +61,12 @@ class Counts(NamedTuple):
         seen = cells_of(study, log)
         moved = (seen >= 0) & (weights > 0)
         cells, sums, by_pair = self.cells, self.sums.copy(), self.by_pair.copy()
-        if not len(cells) or (moved & (cells.take(cells.searchsorted(seen), mode="clip") != seen)).any():
+        places = cells.searchsorted(seen)
+        if not len(cells) or np.count_nonzero(moved & (cells.take(places, mode="clip") != seen)):
             cells = np.union1d(cells, seen[moved])
-            sums = np.zeros((3, len(cells)))
+            sums, places = np.zeros((3, len(cells))), cells.searchsorted(seen)
             sums[:, cells.searchsorted(self.cells)] = self.sums
-        places = np.where(moved, cells.searchsorted(seen), -1)
+        places[~moved] = -1
         add_counts(by_pair, sums, places, log.state, log.action, log.available, outcomes, weights, signs)
         if not sums[COUNT].all():
             cells, sums = cells[sums[COUNT] > 0], sums.compress(sums[COUNT] > 0, axis=1)
@@ -121,7 +122,8 @@ def chance_of_same(study: Study, old: Transitions, new: Transitions) -> np.ndarr
     ratios = np.bincount(new.cells // (width * study.n_actions), by_cell, study.n_states)
     same = np.log(SHARES_SAME)[:, None] + ratios + by_pair.reshape(study.n_states, -1).sum(axis=1)
     either = np.logaddexp(same, np.log1p(-SHARES_SAME)[:, None])
-    return softmax(either.sum(axis=1)) @ np.exp(same - either)
+    fits = either.sum(axis=1)
+    return np.exp(fits - np.logaddexp.reduce(fits)) @ np.exp(same - either)
 
 
 def merged(study: Study, studies: Sequence[Transitions], weights: Sequence[np.ndarray]) -> Transitions:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bhtpr.kernels.cohort.timelines import NONE, link_rows, neighbours
-from bhtpr.kernels.jit import allocating_kernel, inlined
+from bhtpr.kernels.jit import allocating_kernel, inlined, kernel
 from bhtpr.kernels.sampling import choose
 
 # Why a decision did not follow the policy. The first that applies is given.
@@ -23,60 +23,68 @@ def _local_day(row: np.void) -> int:
     return (row["time"] + MINUTE * row["utc_offset"]) // DAY
 
 
-@allocating_kernel
-def is_full(
+@kernel
+def _distance(
+    new: np.void, rows: np.ndarray, row: int, count: int, window: np.ndarray, least_action: int, steps: tuple
+) -> int:
+    """How far the `count`th row with at least `least_action` is from a new one, going on from its neighbour.
+
+    It stops at the window's length. `steps` is engine/windows.py's `Steps`.
+    """
+    within, unit, (step, longest_jump) = window[1], window[2], steps
+    time, far = new["time"], 0
+    while count and row != NONE and far < within:
+        gap, time = abs(rows[row].time - time), rows[row].time
+        is_later = time > new["time"]
+        if unit == DAYS:
+            far = max((_local_day(rows[row]) - _local_day(new)) * (2 * is_later - 1), 0)
+        elif unit == CLOCK:
+            far += gap
+        else:
+            far += max(int(gap / step), 1) if step and gap <= step * longest_jump else 1
+        count -= rows[row].action >= least_action
+        row = rows[row].after if is_later else rows[row].before
+    return within if count else min(far, within)
+
+
+@kernel
+def _is_full(
     new: np.void,
     rows: np.ndarray,
     participants: np.ndarray,
     windows: np.ndarray,
-    least_action: np.int64,
-    step: float,
-    longest_jump: float,
+    least_action: int,
+    steps: tuple,
 ) -> bool:
     """Whether some window around a new row already holds its most rows with at least `least_action`.
 
-    `windows` has rows of (most, within, unit). engine/windows.py explains the last two arguments.
+    `windows` has rows of (most, within, unit).
     """
     person = participants[new["participant"]]
-    for window in range(len(windows)):
-        most, within, unit = windows[window, 0], windows[window, 1], windows[window, 2]
+    for index in range(len(windows)):
+        window = windows[index]
+        most, within = window[0], window[1]
         if (person.doses if least_action else person.decisions) < most:
             continue
         if within == WHOLE_TRIAL:
             return True
         before, after = neighbours(rows, participants, new["participant"], new["time"])
-        # distance[side, k] is how far away the kth such row on that side is.
-        distance = np.full((2, most + 1), within)
-        for side in range(2):
-            row, time, far, found = after if side else before, new["time"], 0, 0
-            distance[side, 0] = 0
-            while row != NONE and found < most:
-                gap, time = abs(rows[row].time - time), rows[row].time
-                if unit == DAYS:
-                    far = max((_local_day(rows[row]) - _local_day(new)) * (2 * side - 1), 0)
-                elif unit == CLOCK:
-                    far += gap
-                else:
-                    far += max(int(gap / step), 1) if step and gap <= step * longest_jump else 1
-                if far >= within:
-                    break
-                if rows[row].action >= least_action:
-                    found += 1
-                    distance[side, found] = far
-                row = rows[row].after if side else rows[row].before
-        for earlier in range(most + 1):
-            if distance[0, earlier] + distance[1, most - earlier] < within:
+        for later in range(most + 1):
+            ahead = _distance(new, rows, after, later, window, least_action, steps)
+            if ahead == within:
+                break
+            if ahead + _distance(new, rows, before, most - later, window, least_action, steps) < within:
                 return True
     return False
 
 
-@allocating_kernel
-def crowded(new: np.ndarray, rows: np.ndarray, participants: np.ndarray, windows: np.ndarray) -> np.ndarray:
+@kernel
+def mark_crowded(
+    new: np.ndarray, rows: np.ndarray, participants: np.ndarray, windows: np.ndarray, found: np.ndarray
+) -> None:
     """Which new rows would make too many decision points in some window."""
-    found = np.empty(len(new), np.bool_)
     for index in range(len(new)):
-        found[index] = is_full(new[index], rows, participants, windows, np.int64(0), 0.0, 0.0)
-    return found
+        found[index] = _is_full(new[index], rows, participants, windows, np.int64(0), (0.0, 0.0))
 
 
 @inlined
@@ -104,25 +112,21 @@ def bounded(preferences: np.ndarray, limits: np.ndarray) -> np.ndarray:
     return probabilities
 
 
-@allocating_kernel
+@kernel
 def decide(
     new: np.ndarray,
     features: np.ndarray,
-    preferences: np.ndarray,
+    probabilities: np.ndarray,
+    rules: tuple,
     rows: np.ndarray,
     participants: np.ndarray,
-    limits: np.ndarray,
-    caps: np.ndarray,
-    step: float,
-    longest_jump: float,
-    run_in: int,
-    pause: int,
-) -> np.ndarray:
-    """Fill in the reason, availability and action of rows that are not yet logged; return the probabilities.
+) -> None:
+    """Fill in the reason, availability and action of rows that are not yet logged.
 
-    No participant may have two of the new rows.
+    `probabilities` come from `bounded`, and are replaced where there is a reason not to follow them. No
+    participant may have two of the new rows.
     """
-    probabilities = bounded(preferences, limits)
+    limits, caps, steps, run_in, pause = rules
     for index in range(len(new)):
         row = new[index]
         person = participants[row.participant]
@@ -133,7 +137,7 @@ def decide(
                 features[index, column] = math.nan
         elif not row.available:
             row.reason = UNAVAILABLE
-        elif len(caps) and is_full(row, rows, participants, caps, np.int64(1), step, longest_jump):
+        elif len(caps) and _is_full(row, rows, participants, caps, np.int64(1), steps):
             row.reason = DOSE_CAP
         elif pause != RUNNING:
             row.reason = PAUSED
@@ -146,14 +150,12 @@ def decide(
             for action in range(limits.shape[1]):
                 probabilities[index, action] = limits[FALLBACK, action] if row.available else action == 0
         row.action = choose(probabilities[index], row.draw)
-    return probabilities
 
 
-@allocating_kernel
+@kernel
 def decide_and_link(
     new: np.ndarray,
     features: np.ndarray,
-    preferences: np.ndarray,
     rules: tuple,
     rows: np.ndarray,
     participants: np.ndarray,
@@ -163,15 +165,13 @@ def decide_and_link(
     per_day: int,
     longest_day: float,
 ) -> None:
-    """`decide` and then `link_rows` for each new row in turn, so that caps count the ones before it."""
-    limits, caps, step, longest_jump, run_in, pause = rules
+    """`decide` and then `link_rows` for each new row in turn, so that caps count the ones before it.
+
+    `probabilities` is the log's, and already holds the new rows' bounded ones.
+    """
     for index in range(first, last):
         at = index - first
-        row, context, wanted = new[at : at + 1], features[at : at + 1], preferences[at : at + 1]
-        found = decide(
-            row, context, wanted, rows, participants, limits, caps, step, longest_jump, run_in, pause
-        )
+        row, chances = new[at : at + 1], probabilities[index : index + 1]
+        decide(row, features[at : at + 1], chances, rules, rows, participants)
         rows[index] = new[at]
-        for action in range(found.shape[1]):
-            probabilities[index, action] = found[0, action]
         link_rows(rows, participants, probabilities, index, index + 1, per_day, longest_day)

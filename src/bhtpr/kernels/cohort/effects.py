@@ -55,6 +55,7 @@ def advantages(
     n_actions = 1 + (size - delayed - 1) // n_terms
     means, covariances = np.zeros((len(terms), n_actions)), np.zeros((len(terms), n_actions, n_actions))
     shared, personal = np.empty((n_actions - 1, size)), np.empty((n_actions, len(own)))
+    spread = np.zeros(size)
     for row in range(len(terms)):
         person = min(participants[row], len(own_means) - 1)
         for action in range(1, n_actions):
@@ -72,12 +73,17 @@ def advantages(
                 means[row, action] += weight * own_means[person, index]
                 for column in range(size):
                     contrast[column] -= weight * couplings[person, index, column]
-        spreads = np.dot(shared, covariance)
         for action in range(1, n_actions):
+            for column in range(size):
+                spread[column] = 0.0
+            for inner in range(size):
+                weight = shared[action - 1, inner]
+                for column in range(size if weight else 0):
+                    spread[column] += weight * covariance[inner, column]
             for other in range(1, action + 1):
                 total = 0.0
                 for column in range(size):
-                    total += spreads[action - 1, column] * shared[other - 1, column]
+                    total += spread[column] * shared[other - 1, column]
                 for left in range(len(own)):
                     for right in range(len(own) if personal[action, left] else 0):
                         weight = personal[action, left] * personal[other, right]

@@ -4,59 +4,28 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.cohort.matrices import invert, sweep
 from bhtpr.kernels.cohort.timelines import TRACE_DECAY
 from bhtpr.kernels.jit import allocating_kernel
 
 
 @allocating_kernel
-def eliminate(cross: np.ndarray, own: np.ndarray, ridges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From each participant's Zᵀ[X y]: (ZᵀZ + ridges)⁻¹, and that times Zᵀ[X y]."""
-    people, count, size = cross.shape
-    inverses, solved = np.empty((people, count, count)), np.zeros((people, count, size))
-    for person in range(people):
-        for row in range(count):
-            for column in range(count):
-                inverses[person, row, column] = cross[person, row, own[column]]
-            inverses[person, row, row] += ridges[row]
-    invert(inverses)
-    for person in range(people):
-        for row in range(count):
-            for inner in range(count):
-                factor = inverses[person, row, inner]
-                for column in range(size):
-                    solved[person, row, column] += factor * cross[person, inner, column]
-    return inverses, solved
-
-
-@allocating_kernel
-def residuals(
-    reduced: np.ndarray,
-    solved: np.ndarray,
-    inverses: np.ndarray,
-    ridges: np.ndarray,
-    count: float,
-    guess: float,
-    ridge: float,
-) -> tuple[float, np.ndarray]:
-    """From a fit to `count` rows with noise variance `guess`: a better one, and everyone's own terms.
-
-    It is MacKay's (1992): the squared residuals over the rows that no coefficient used up.
-    """
-    size, own = len(reduced) - 1, np.zeros((len(solved), len(ridges)))
-    swept = sweep(reduced, size, ridge)
-    squares = guess * swept[size, size]
-    for row in range(size):
-        squares -= guess * ridge * swept[row, size] * swept[row, size]
-        count -= 1.0 - ridge * swept[row, row]
-    for person in range(len(solved)):
-        for term in range(len(ridges)):
-            mean = solved[person, term, size]
+def gauss_jordan(matrices: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` steps of inverting (n, k, k) matrices in place. Returns each one's Σ log pivot."""
+    size = matrices.shape[1]
+    totals, scaled = np.zeros(len(matrices)), np.zeros(size)
+    for index in range(len(matrices)):
+        for step in range(count):
+            totals[index] += math.log(matrices[index, step, step])
+            reciprocal, matrices[index, step, step] = 1.0 / matrices[index, step, step], 1.0
             for column in range(size):
-                mean -= solved[person, term, column] * swept[column, size]
-            own[person, term], squares = mean, squares - ridges[term] * mean * mean
-            count -= 1.0 - ridges[term] * inverses[person, term, term]
-    return (max(squares, 0.0) + guess) / (max(count, 0.0) + 1.0), own
+                scaled[column] = matrices[index, step, column] * reciprocal
+            for row in range(size):
+                factor, matrices[index, row, step] = matrices[index, row, step], 0.0
+                for column in range(size):
+                    matrices[index, row, column] -= factor * scaled[column]
+            for column in range(size):
+                matrices[index, step, column] = scaled[column]
+    return totals
 
 
 @allocating_kernel
