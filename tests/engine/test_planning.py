@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 from benchmarks.learner import chain
-from bhtpr import Cohort
+from bhtpr import Cohort, Study
 from bhtpr.kernels.cohort.planning import pearson
 from tests.engine.finished import Learned, collect, make_study, path
 
@@ -164,3 +164,23 @@ def test_bhtpr_cuts_a_number_at_the_previous_studys_median():
     assert Learned(study, table, table).treating([[-1], [-0.2], [0.2], [3]]) == pytest.approx(
         [0.2, 0.2, 0.8, 0.8]
     )
+
+
+def test_a_small_cost_does_not_stop_a_dose_whose_known_reward_comes_through_the_next_state():
+    study = Study(
+        actions=[0, 1],
+        columns={"participant": "id", "time": "t", "action": "a"},
+        state=[{"column": "s", "levels": [0, 1, 2]}],
+        reward={"table": [0, 0.5, 1], "cost": 0.02},
+    )
+    chances = np.zeros((8, 30))
+    for run, rng in enumerate(np.random.default_rng(0).spawn(len(chances))):
+        cohort, states = Cohort(study, seed=run), rng.integers(3, size=10)
+        for time in range(chances.shape[1]):
+            batch = cohort.decide(np.arange(10), time, {"s": states})
+            chances[run, time] = batch.probabilities[:, 1].mean()
+            # A dose raises the next reward by 0.15 on average.
+            states = np.digitize(rng.random(10) + 0.15 * batch.actions, [1 / 3, 2 / 3])
+            cohort.update()
+    assert 0.4 < chances[:, 0].mean() < 0.5
+    assert chances[:, -10:].mean() > 0.6

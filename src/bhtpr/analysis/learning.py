@@ -84,7 +84,7 @@ class FittedLearner:
         states, actions, within = np.arange(len(terms)), np.arange(study.n_actions), own_states[: len(terms)]
         means += parameters["state_means"][within]
         unit = self.scale.unit or float(parameters["unit"])
-        covariances[:, actions, actions] += self._future_variances(unit)[within]
+        covariances[:, actions, actions] += parameters["state_variances"][within]
 
         def spread_against(action: np.ndarray) -> np.ndarray:
             variances = covariances[:, actions, actions] - 2 * covariances[states, action]
@@ -102,18 +102,6 @@ class FittedLearner:
             advantage_sd=unit * spread_against(np.zeros_like(best)),
             probabilities=probabilities,
         )
-
-    def _future_variances(self, unit: float) -> np.ndarray:
-        """Of the value of what follows each state and action.
-
-        The learner pools a state's transitions until actions clearly matter. Where rewards come only through
-        them, that would pass for proof that they do not.
-        """
-        study, counts = self.study, self._state.memory.sums.counts
-        if study.reward.is_immediate or not unit:
-            return self._state.parameters["state_variances"]
-        seen = transitions.Transitions(counts.cells, counts.effective())
-        return transitions.future_values(study, seen, counts.by_pair, unit, 0.0)[1]
 
 
 class ListedMixture(MixturePolicy):

@@ -28,7 +28,7 @@ class Policy:
     """Pure functions over an explicit state. Bounds, caps, availability and draws are not its business."""
 
     # Raise it with any change that would make other policies from the same log.
-    version: ClassVar[int] = 1
+    version: int = 1
 
     def __init__(self, study: Study, previous: Sequence[Log]) -> None:
         self.study, self.previous = study, previous

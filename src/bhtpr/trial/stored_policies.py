@@ -42,7 +42,8 @@ class StoredPolicy(NamedTuple):
 
     def restored(self, engine: Engine, first_study: Study) -> Learned:
         """`first_study` is the trial's before any amendment, which is all that version 1 knew."""
-        if self.learner == engine.policy.version:
+        # From version 2 on, a method's parameters have kept their meaning.
+        if 2 <= self.learner <= engine.policy.version:
             return engine.restore(self.through, self.parameters)
         if self.learner != 1:
             raise StorageError(

@@ -46,8 +46,10 @@ def through_states(
         everywhere if pooled else transitions.chance_of_same(study, old, studies[0]) for old in studies[1:]
     ]
     seen = transitions.merged(study, studies, [everywhere, *same]) if previous else studies[0]
-    worth = transitions.pooling_worth(study, seen) if previous else new[0].pooling_worth
-    if worth == np.inf:
+    if not study.reward.is_immediate:
+        # Rewards come through the transitions, so taking the actions' for alike would leave only the cost.
+        worth = 0.0
+    elif (worth := transitions.pooling_worth(study, seen) if previous else new[0].pooling_worth) == np.inf:
         return Future(nothing, nothing, same)
     by_pair = _centred(*new)
     for each in previous:

@@ -73,11 +73,11 @@ def follow(study: Study, sums: Sums | None, history: History, design: Design, sc
 
 
 class EffectLearner(Policy):
-    version = 2
     borrows: ClassVar[Literal["never", "always", "if they agree"]]
 
     def __init__(self, study: Study, previous: Sequence[Log]) -> None:
         super().__init__(study, () if self.borrows == "never" else previous)
+        self.version = 2 if study.reward.is_immediate else 3
         self._published = () if self.borrows == "never" or study.reward.table else study.previous.published
         self._earlier, self._priors = lru_cache(4)(self._earlier_on), lru_cache(8)(self._priors_on)
         self._outside = lru_cache(4)(self._outside_on)

@@ -25,7 +25,13 @@ def _local_day(row: np.void) -> int:
 
 @kernel
 def _distance(
-    new: np.void, rows: np.ndarray, row: int, count: int, window: np.ndarray, least_action: int, steps: tuple
+    new: np.void,
+    rows: np.ndarray,
+    row: int,
+    count: int,
+    window: np.ndarray,
+    least_action: np.int64,
+    steps: tuple,
 ) -> int:
     """How far the `count`th row with at least `least_action` is from a new one, going on from its neighbour.
 
@@ -53,7 +59,7 @@ def _is_full(
     rows: np.ndarray,
     participants: np.ndarray,
     windows: np.ndarray,
-    least_action: int,
+    least_action: np.int64,
     steps: tuple,
 ) -> bool:
     """Whether some window around a new row already holds its most rows with at least `least_action`.

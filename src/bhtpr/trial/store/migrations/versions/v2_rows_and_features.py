@@ -54,7 +54,7 @@ LOG = ("decisions", "outcomes", "events")
 NEW_LEARNER = {
     "changes": {},
     "learner": 2,
-    "reason": "bhtpr was upgraded. Policies made after this come from version 2 of the learner.",
+    "reason": "bhtpr was upgraded. Policies made after this come from a new version of the learner.",
 }
 
 
