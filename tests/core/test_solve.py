@@ -1,5 +1,6 @@
 import itertools
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -169,11 +170,22 @@ def test_values_that_rounding_would_spoil_are_refused():
 def test_factorisation_takes_over_when_iteration_gives_up(monkeypatch):
     world = worlds.gridworld(9, slip=0.3)
     expected = solve(world, 0.99).values
-    monkeypatch.setattr(model, "_ITERATIONS", 0)
+    monkeypatch.setattr(model, "symmetric_sweeps", lambda *_: False)
     monkeypatch.setattr(
         planning, "discounted_optimum", lambda *_: (None, np.where(world.terminal, -1, 0), False)
     )
     assert solve(world, 0.99).values == pytest.approx(expected, abs=1e-7)
+
+
+@pytest.mark.parametrize("discount", [0.99, 1.0])
+def test_a_large_random_chain_that_defeats_the_sweeps_is_not_factorised(discount, monkeypatch):
+    world = worlds.random_mdp(400, 1, 5).replace(terminal=[0, 1], start=np.eye(400)[2])
+    monkeypatch.setattr(model, "_PATIENCE", 1)
+    monkeypatch.setattr(model.linalg, "bicgstab", iterate := Mock(wraps=model.linalg.bicgstab))
+    monkeypatch.delattr(model.linalg, "splu")
+    expected = exact_values(world, np.ones((400, 1)), discount)
+    assert evaluate(world, np.zeros(400, int), discount) == pytest.approx(expected, abs=1e-9)
+    assert iterate.called
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e-12, 1e12, 1e200])

@@ -7,13 +7,16 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from bhtpr.errors import ConvergenceError
-from bhtpr.kernels.solving.backups import Matrix, backward_induction
+from bhtpr.kernels.solving.backups import NOISE, Matrix, backward_induction
 from bhtpr.kernels.solving.chains import chosen_chain, mixed_chain
-from bhtpr.kernels.solving.linear import settle
+from bhtpr.kernels.solving.sweeps import relative_sweeps, symmetric_sweeps
 
 # Rounding errors grow with the length of an episode. Past this they could reach a value's fifth digit.
 MAX_EXPECTED_STEPS = 2e9
-_ITERATIONS = 150
+_PATIENCE = 4
+# Up to this size, factorising costs less than a few iterations in Python.
+_FEW_STATES = 200
+_ITERATIONS, _REFINEMENTS = 100, 4
 
 
 class Chain(NamedTuple):
@@ -58,14 +61,49 @@ class Chain(NamedTuple):
     def values(self, discount: float) -> np.ndarray:
         """Exact to rounding. At a discount of 1, no state may be recurrent."""
         values = np.zeros(len(self.rewards))
-        if settle(self.matrix, self.rewards, discount, 0.0, _ITERATIONS, values):
+        arguments = self.matrix, self.rewards, discount, 0.0
+        if relative_sweeps(*arguments, values) or symmetric_sweeps(*arguments, _PATIENCE, values):
             return values
-        # Chains that defeat iteration mix slowly, and those tend to have sparse factors.
-        system = sparse.eye_array(len(values)) - discount * self.graph()
+        system = sparse.eye_array(len(values), format="csr") - discount * self.graph()
+        if _fills_in(system) and (refined := self._by_bicgstab(system, discount)) is not None:
+            return refined
         try:
-            return linalg.splu(system.tocsc()).solve(self.rewards)
+            # The diagonal dominates, so no row need be swapped. Such factors have no dense blocks to group.
+            factors = linalg.splu(
+                system.tocsc(),
+                "MMD_AT_PLUS_A",
+                diag_pivot_thresh=0,
+                relax=1,
+                panel_size=1,
+                options={"SymmetricMode": True},
+            )
+            return factors.solve(self.rewards)
         except RuntimeError as error:
             raise _too_long(int(self.graph().diagonal().argmax())) from error
+
+    def _by_bicgstab(self, system: sparse.csr_array, discount: float) -> np.ndarray | None:
+        """With the sweeps as its preconditioner. None unless only rounding is left."""
+
+        def swept_once(rewards: np.ndarray) -> np.ndarray:
+            symmetric_sweeps(self.matrix, rewards, discount, np.inf, 1, values := np.zeros(len(rewards)))
+            return values
+
+        preconditioner = linalg.LinearOperator(system.shape, swept_once, dtype=np.float64)
+        values, residuals = np.zeros(len(self.rewards)), self.rewards
+        for _ in range(_REFINEMENTS):
+            scale = np.abs(residuals).max()
+            with np.errstate(all="ignore"):
+                step, status = linalg.bicgstab(
+                    system, residuals / scale, rtol=1e-8, maxiter=_ITERATIONS, M=preconditioner
+                )
+            values += scale * step
+            residuals = self.rewards - system @ values
+            if np.abs(residuals).max() <= NOISE * np.abs(values).max() < np.inf:
+                return values
+            # A breakdown, which is negative, is cured by starting again.
+            if status > 0:
+                break
+        return None
 
     def values_within(self, discount: float, steps: int) -> np.ndarray:
         return backward_induction(self.matrix, self.rewards[:, None].copy(), discount, steps)
@@ -97,6 +135,14 @@ class Model(NamedTuple):
         """Under (S,) actions or (S, A) probabilities. Action -1, or a row of zeros, ends the episode."""
         build = chosen_chain if policy.ndim == 1 else mixed_chain
         return Chain(*build(self.matrix, self.rewards, policy))
+
+
+def _fills_in(system: sparse.csr_array) -> bool:
+    """Whether its factors may be dense, as a random chain's are. A grid's band is only √S wide."""
+    if (size := system.shape[0]) <= _FEW_STATES:
+        return False
+    ranks, entries = np.argsort(csgraph.reverse_cuthill_mckee(system)), system.tocoo()
+    return bool(np.abs(ranks[entries.row] - ranks[entries.col]).max() > 4 * size**0.5)
 
 
 def _too_long(state: int) -> ConvergenceError:

@@ -16,7 +16,7 @@ NOISE = 5e-15
 
 
 @inlined
-def expectation(matrix: Matrix, row: int, values: np.ndarray) -> float:
+def expectation(matrix: Matrix, row: int | np.uint64, values: np.ndarray) -> float:
     starts, targets, chances = matrix
     entry, end = np.uint64(starts[np.uint64(row)]), np.uint64(starts[np.uint64(row + 1)])
     one, two = np.uint64(1), np.uint64(2)

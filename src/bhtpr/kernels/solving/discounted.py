@@ -9,13 +9,13 @@ import numpy as np
 from bhtpr.kernels.jit import allocating_kernel
 from bhtpr.kernels.solving.backups import NOISE, Matrix, back_up, best_rewards, improve_in_place
 from bhtpr.kernels.solving.chains import chosen_chain
-from bhtpr.kernels.solving.linear import settle
 from bhtpr.kernels.solving.outward import sweep_outward
+from bhtpr.kernels.solving.sweeps import relative_sweeps, symmetric_sweeps
 
 _ROUNDS = 1000
 _QUICK_ROUNDS = 12
 _FAILURES = 3
-_EVALUATION_BUDGET = 100
+_PATIENCE = 16
 
 
 @allocating_kernel
@@ -40,7 +40,8 @@ def discounted_optimum(
             improve_in_place(matrix, rewards, discount, 8, values, policy)
             target *= 0.9 ** (round_ - _QUICK_ROUNDS)
         chain, paid = chosen_chain(matrix, rewards, policy)
-        failures += not settle(chain, paid, discount, target, _EVALUATION_BUDGET, values)
+        if not relative_sweeps(chain, paid, discount, target, values):
+            failures += not symmetric_sweeps(chain, paid, discount, target, _PATIENCE, values)
         if failures > _FAILURES:
             break
         rise = -np.inf
