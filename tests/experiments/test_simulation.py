@@ -154,7 +154,7 @@ def test_ctrl_c_ends_one_long_run_at_once(results, method):
     began = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
         simulate(endless, {"long": method}, episodes=10**5, runs=1)
-    while any(thread.name == "bhtpr-worker" for thread in threading.enumerate()):
+    while any(thread.name.startswith("bhtpr-worker") for thread in threading.enumerate()):
         assert time.monotonic() - began < 10
         time.sleep(0.01)
 

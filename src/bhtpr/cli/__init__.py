@@ -1,6 +1,8 @@
 """The command line: parse, call, print. Commands import what they need only when they run."""
 
+import os
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -35,3 +37,8 @@ def main() -> None:
     except (BhtprError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(1)
+    except SystemExit as ending:
+        # After Ctrl-C, Python would wait for any simulation's thread that is still compiling.
+        if ending.code == 130 and any(each.name.startswith("bhtpr-worker") for each in threading.enumerate()):
+            os._exit(130)
+        raise

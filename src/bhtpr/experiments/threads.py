@@ -3,9 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 import numpy as np
@@ -39,45 +39,32 @@ def run_on_threads(
     stop = np.zeros(1, dtype=np.bool_)
     waiting = iter(jobs)
     turn = threading.Lock()
-    endings: SimpleQueue[BaseException | None] = SimpleQueue()
 
     def serve() -> None:
-        try:
-            while True:
-                with turn:
-                    job = None if stop[0] else next(waiting, None)
-                if job is None:
-                    break
-                outcome = job(stop)
-                with turn:
-                    if not stop[0]:
-                        collect(outcome)
-            endings.put(None)
-        except BaseException as error:
-            endings.put(error)
+        # Each thread takes its next job itself, as handing over short ones would leave it waiting.
+        while True:
+            with turn:
+                job = None if stop[0] else next(waiting, None)
+            if job is None:
+                return
+            outcome = job(stop)
+            with turn:
+                if not stop[0]:
+                    collect(outcome)
 
-    threads = []
+    pool, running = ThreadPoolExecutor(workers, "bhtpr-worker"), set()
     try:
-        for _ in range(workers):
-            thread = threading.Thread(target=serve, name="bhtpr-worker", daemon=True)
-            thread.start()
-            threads.append(thread)
-        running = workers
+        running = {pool.submit(serve) for _ in range(workers)}
         while running:
             # An untimed wait sleeps through Ctrl-C once Polars has installed its signal handler.
-            try:
-                failure = endings.get(timeout=0.1)
-            except Empty:
-                continue
-            if failure is not None:
-                raise failure
-            running -= 1
+            ended, running = wait(running, 0.1, FIRST_EXCEPTION)
+            for each in ended:
+                each.result()
     finally:
         stop[0] = True
         with turn:  # Lets a `collect` that has begun finish.
-            pass
-        for thread in threads:
-            thread.join(GRACE_SECONDS / len(threads))
+            pool.shutdown(wait=False)
+        wait(running, GRACE_SECONDS)
 
 
 @contextmanager
