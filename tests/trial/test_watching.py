@@ -16,11 +16,13 @@ from tests.trial.cohort import HOME, context_of, outcome_of, run_cohort, study_t
 from tests.trial.conftest import only
 
 TWELVE = [f"p{number:02}" for number in range(12)]
+WEEK = 7 * 86400
+NEXT_MONDAY = (time.time() // WEEK + 1) * WEEK + 4 * 86400
 
 
 class Running:
     def __init__(self, trial, monkeypatch):
-        self.trial, self.now, self.points, self.rng = trial, time.time(), {}, np.random.default_rng(0)
+        self.trial, self.now, self.points, self.rng = trial, NEXT_MONDAY, {}, np.random.default_rng(0)
         monkeypatch.setattr(time, "time", lambda: self.now)
         monkeypatch.setattr(trial._database, "free_bytes", lambda: 10**12)
 
@@ -81,14 +83,20 @@ def test_silence_is_judged_by_each_persons_own_schedule(running):
 
 
 @only("sqlite")
-def test_weekends_off_raise_no_alert_after_the_first(running):
+@pytest.mark.parametrize("zone", [-10, 0, 13])
+def test_weekends_off_count_against_nobody(running, zone):
+    running.now += (8 - zone) * 3600
     for week in range(4):
         for day in range(5):
             names = TWELVE[: 2 + week]
             running.run(names, 1, hours=15 if day else 1)
             running.run(names, 1, hours=9)
-        running.now += 62 * 3600
-        assert bool(running.who("silent")) == (week == 0)
+        for _ in range(2):
+            running.now += 31 * 3600
+            assert running.who("silent") == []
+            assert ["since Friday" in each for each in running.alerts() if "asked" in each] == [True] * (
+                week == 0
+            )
     running.now += 24 * 3600
     assert running.who("silent") == names
 
@@ -181,3 +189,23 @@ def test_the_counts_add_up_and_the_probabilities_are_those_in_use(new_trial):
         [min(used), np.mean(used), max(used)]
     )
     assert trial.decide("person-0", 99, HOME).policy == status["policy"]
+
+
+@only("sqlite")
+def test_the_first_weekend_hides_nobody_while_others_go_on(running):
+    running.run(TWELVE[:3], 9)
+    running.run(TWELVE[:2], 4)
+    assert running.who("silent") == ["p02"]
+    running.now += 40 * 3600
+    assert running.who("silent") == TWELVE[:3]
+
+
+@only("sqlite")
+@pytest.mark.parametrize(("hours", "alerted"), [((9, 13, 18), True), ((1, 2, 9), False)])
+def test_an_index_that_is_a_clock_is_pointed_out(new_trial, hours, alerted):
+    trial = new_trial("cap = [{doses = 1, within = 3}]")
+    for day in range(4):
+        for hour in hours:
+            trial.decide("p", 24 * day + hour, HOME)
+    levels = [each["level"] for each in trial.status()["alerts"] if "a clock" in each["message"]]
+    assert levels == ["red"] * alerted

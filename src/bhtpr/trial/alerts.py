@@ -10,6 +10,7 @@ import numpy as np
 
 from bhtpr.engine.engine import REASONS, Reason
 from bhtpr.kernels.cohort.deciding import FALLING_BACK, TREATING_NOBODY
+from bhtpr.kernels.cohort.timelines import NONE
 from bhtpr.trial import watching
 from bhtpr.trial.refusals import HOURS_KEPT
 from bhtpr.trial.watching import HOUR, Watch
@@ -30,6 +31,7 @@ def alerts_of(watch: Watch, summary: Mapping[str, Any], free_bytes: int | None) 
     found = [
         *_updates(watch),
         *_silence(watch),
+        *_skipped_points(watch),
         *_missing_data(watch),
         *_refusals(watch),
         *_unusual_values(watch),
@@ -70,8 +72,26 @@ def _silence(watch: Watch) -> Alerts:
     hours = (watch.now - watch.rows["logged_at"][-1]) / HOUR if len(watch.rows) else 0
     if hours > IDLE_HOURS and 0 < watch.problems[watching.SILENT].sum() == watch.active.sum():
         yield "yellow", f"No decision has been asked for in {hours:,.0f} hours: every phone is silent."
-    else:
-        yield from _people(watch, watching.SILENT, "been silent for much longer than usual")
+        return
+    yield from _people(watch, watching.SILENT, "been silent for much longer than usual")
+    if hours > watching.SILENT_HOURS and watch.first_weekend[0] == watch.rows["logged_at"][-1] / HOUR:
+        yield "yellow", "No decision has been asked for since Friday. Check the app, unless weekends are off."
+
+
+def _skipped_points(watch: Watch) -> Alerts:
+    """An index that never moves by one step is likely a clock, which would let a cap pass too many doses."""
+    step, longest = watch.engine.steps
+    recent = watch.rows[-RECENT:]
+    recent = recent[(recent["before"] != NONE) & (recent["before"] < len(watch.rows))]
+    gaps = recent["time"] - watch.rows["time"][recent["before"]]
+    if step and len(gaps) >= FEWEST_FOR_RED and 2 * step <= gaps.min() <= longest * step:
+        capped = any(isinstance(cap.within, int) for cap in watch.study.policy.cap)
+        yield (
+            "red" if capped else "yellow",
+            f"A participant's `time` has lately always risen by {gaps.min():,} or more, which counts as "
+            f"skipped decision points: {'caps allow more doses, and ' * capped}no next state is learned. "
+            "If it is a clock, send the number of the decision point instead.",
+        )
 
 
 def _missing_data(watch: Watch) -> Alerts:

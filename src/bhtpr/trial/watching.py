@@ -16,6 +16,9 @@ HOUR = 3600.0
 # A schedule is read from a participant's last WINDOW decisions, and from everyone's until they have FEWEST.
 WINDOW, FEWEST = 28, 4
 SILENT_HOURS, SILENT_HOURS_AT_FIRST, WEEKEND_HOURS = 24, 48, 72
+WEEK_HOURS = 7 * 24
+# In hours since a Thursday began in UTC, as the clock's did: while it is Friday somewhere.
+FRIDAY_HOURS = (10, 60)
 # Decisions that come this many seconds apart are a dry run, in which the clock means nothing.
 DRY_RUN_SECONDS, SILENT_ROUNDS, ROWS_FOR_ROUNDS = 60, 10, 50_000
 OUTCOME_HOURS, OUTCOME_WINDOW = 24, 14
@@ -78,10 +81,24 @@ class Watch:
         gaps, own = np.diff(hours), person[1:] == person[:-1]
         longest = np.zeros(len(self.names))
         np.maximum.at(longest, person[1:], gaps * (own & (gaps <= WEEKEND_HOURS)))
-        settled = np.bincount(person[1:], gaps * own, len(longest)) >= 7 * 24
+        settled = np.bincount(person[1:], gaps * own, len(longest)) >= WEEK_HOURS
         return np.where(
             settled, longest, np.maximum(longest, np.median(longest[settled]) if settled.any() else 0)
         )
+
+    @cached_property
+    def first_weekend(self) -> tuple[float, float]:
+        """When the whole trial fell silent on its first Friday, and for how long up to a weekend, in hours.
+
+        Nothing says yet whether it rests at weekends, so this silence is no one participant's.
+        """
+        hours = self.rows["logged_at"] / HOUR
+        gaps, in_week = np.diff(hours, append=self.now / HOUR), hours % WEEK_HOURS
+        chosen = (in_week >= FRIDAY_HOURS[0]) & (in_week < FRIDAY_HOURS[1]) & (hours < hours[:1] + WEEK_HOURS)
+        chosen[:-1] &= gaps[:-1] > SILENT_HOURS
+        if not chosen.any():
+            return 0.0, 0.0
+        return hours[chosen.argmax()], min(gaps[chosen.argmax()], WEEKEND_HOURS)
 
     @cached_property
     def _outcomes_changed(self) -> np.ndarray:
@@ -103,7 +120,8 @@ class Watch:
 
     @cached_property
     def _silent(self) -> np.ndarray:
-        hours, now = self._in_window(self.rows["logged_at"]) / HOUR, self.now / HOUR
+        hours, (began, length) = self._in_window(self.rows["logged_at"]) / HOUR, self.first_weekend
+        now = self.now / HOUR - length * (hours[:, 0] <= began)
         silent = _overdue(hours, now, np.maximum(1.25 * self._weekend, SILENT_HOURS), SILENT_HOURS_AT_FIRST)
         if self._is_dry_run:
             rounds = _rounds(self._person)
@@ -186,7 +204,9 @@ class Watch:
         return self.rows["logged_at"] < self.now - hours * HOUR
 
 
-def _overdue(moments: np.ndarray, now: float, least: np.ndarray | float, at_first: float) -> np.ndarray:
+def _overdue(
+    moments: np.ndarray, now: np.ndarray | float, least: np.ndarray | float, at_first: float
+) -> np.ndarray:
     """Whether each silence exceeds 3 times that person's median gap, and 1.5 times their long ones.
 
     `moments` is (participants, window), the newest first.
