@@ -140,19 +140,21 @@ def test_an_older_bhtpr_cannot_write_to_a_migrated_trial(db, sql):
         sql("INSERT INTO outcomes (entry, decision, reward, logged_at) VALUES (9999, 2, 1, 0)")
 
 
-@only("sqlite")
 def test_commands_that_only_read_migrate_nothing(db, tmp_path):
-    load(DESIGNS[0], db)
-    before = Path(db).read_bytes()
-    for line in (
-        ["status"],
-        ["participants"],
-        ["replay"],
-        ["export", "--out", f"{db}.csv"],
-        ["backup", "--out", f"{db}.2"],
-    ):
+    exported, before = load(DESIGNS[0], db), contents(db)
+    for line in (["status"], ["participants"], ["replay"], ["export", "--out", f"{tmp_path}/now.csv"]):
         done = CliRunner().invoke(app, ["trial", *line, "--db", db], catch_exceptions=False)
         assert (done.exit_code, "Head" in done.output) == (0, False)
+    assert_frame_equal(pl.read_csv(tmp_path / "now.csv").drop("amendment"), exported, check_exact=True)
+    assert contents(db) == before
+
+
+@only("sqlite")
+def test_a_backup_keeps_the_older_format(db):
+    load(DESIGNS[0], db)
+    before = Path(db).read_bytes()
+    done = CliRunner().invoke(app, ["trial", "backup", "--out", f"{db}.2", "--db", db])
+    assert (done.exit_code, "Head" in done.output) == (0, False)
     assert (Path(db).read_bytes(), contents(f"{db}.2")) == (before, contents(db))
 
 

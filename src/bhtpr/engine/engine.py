@@ -122,14 +122,6 @@ class Engine:
         rules = self.limits, self._caps, tuple(self.steps), self.study.policy.run_in, self.pause
         return deciding.bounded(preferences, self.limits), rules
 
-    def load_kernels(self) -> None:
-        """Decide for nobody, so that the first real decision does not wait for a kernel to load."""
-        decided, none = self.decide(new_rows(0), self.log.features[:0]), np.zeros(0, np.int64)
-        self.log.row_at(0, 0)
-        self.misfits(decided.rows)
-        self.log.add_decisions(decided)
-        self.log.add_outcomes(none, none, np.zeros(0))
-
     def log_decisions(self, decided: Decisions) -> None:
         """Add them under the next entries. A live trial numbers its own, and adds them to `log` itself."""
         decided.rows["entry"] = self._next_entries(len(decided.rows))

@@ -12,7 +12,7 @@ from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.propensities import PERIODS, grouped, probabilities_of
 from bhtpr.errors import InputError
 from bhtpr.files.tables import FRAME_ROWS
-from bhtpr.kernels.cohort.timelines import NONE, TRACE_DECAY, discounted_sums
+from bhtpr.kernels.cohort.timelines import NONE, ROW, TRACE_DECAY, discounted_sums
 from bhtpr.study.linking import episode_outcomes
 from bhtpr.study.previous import MAX_PREVIOUS_STUDIES
 from bhtpr.study.reading import read_records
@@ -21,6 +21,8 @@ from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
 
 WILD_ROWS_NAMED = 5
+# As in a growing log, since any other type or layout would compile the kernels again.
+_KINDS = {key: ROW[key] for key in ("participant", "episode", "action", "available", "outcome")}
 
 
 class FinishedStudy(NamedTuple):
@@ -49,6 +51,7 @@ class FinishedStudy(NamedTuple):
     @classmethod
     def from_rows(cls, study: Study, name: str, rows: Mapping[str, np.ndarray]) -> "FinishedStudy":
         """`rows` are in order of participant, episode and time."""
+        rows = {**rows, **{key: np.require(rows[key], kind, ["C", "W"]) for key, kind in _KINDS.items()}}
         episode, action, outcome = rows["episode"], rows["action"], rows["outcome"]
         before = np.arange(NONE, len(action) - 1)
         # One more row, so that the next row's features are a view.

@@ -75,7 +75,7 @@ class Updater:
             started, rest = time.monotonic(), POLL_SECONDS
             try:
                 if self.update(only_if_due=True, scheduled=True) is not None:
-                    # The shorter of two, as a first update also loads the kernels.
+                    # The shorter of two, as a first update also fits the previous studies.
                     took_before, took = took, time.monotonic() - started
                     rest = min(max(rest, REST_PER_SECOND_OF_WORK * min(took, took_before)), RETRY_SECONDS)
             except Exception as error:

@@ -15,6 +15,7 @@ from sqlalchemy import insert
 
 from bhtpr import __version__
 from bhtpr.engine.engine import Engine, check_runnable
+from bhtpr.engine.loading import load_kernels
 from bhtpr.engine.tables import read_previous
 from bhtpr.errors import DAMAGE, InputError
 from bhtpr.files.archive import replacing
@@ -44,7 +45,7 @@ from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store import tables
 from bhtpr.trial.store.arrays import pack
 from bhtpr.trial.store.database import Database
-from bhtpr.trial.store.locating import locate
+from bhtpr.trial.store.locating import locate, opened
 from bhtpr.trial.store.tables import Event
 from bhtpr.trial.watching import Watch
 
@@ -54,15 +55,14 @@ class Trial:
 
     From its first decision it updates its policy in the background, on the protocol's schedule. With
     `keep_schedule=False` it updates only when asked to.
-    With `read_only=True` a SQLite file stays as it is, even if it has an older format.
+    With `read_only=True` the database stays as it is, even if it has an older format.
     """
 
     def __init__(self, db: str | Path, *, keep_schedule: bool = True, read_only: bool = False) -> None:
-        self._database = database = locate(db)
+        with reading_stored_values():
+            self._database = database = opened(db, read_only)
         self._stop, self._threads = threading.Event(), list[threading.Thread]()
         self._close = weakref.finalize(self, _shut_down, database, self._stop, self._threads)
-        with reading_stored_values():
-            database.check_format(read_only)
         with database.querying() as query:
             frozen = query(sql.TRIAL).one()
         try:
@@ -149,14 +149,14 @@ class Trial:
         count_refusal(self._database, self.study, self._seed, error)
 
     def start(self) -> None:
-        """Read the log, load the kernels and begin the schedule, as the first decision otherwise does."""
+        """Begin the schedule, load every kernel and read the log, as the first decision otherwise does."""
         if self._unstarted.acquire(blocking=False):
             if self._schedule_wanted:
                 thread = threading.Thread(target=self._updater.keep_schedule, args=[self._stop], daemon=True)
                 thread.start()
                 self._threads.append(thread)
-            with self._ledger.lock:
-                self._ledger.mirror().engine.load_kernels()
+            load_kernels()
+            self._ledger.mirror()
 
     def update(self, *, only_if_due: bool = False) -> int | None:
         """Learn from the log so far. Returns the new policy's number, or None if no update was due."""

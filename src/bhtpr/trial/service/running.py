@@ -4,15 +4,16 @@ import ctypes
 import gc
 import os
 import platform
-from contextlib import closing
+from importlib import import_module
 
 import uvicorn
 from fastapi import FastAPI
 from uvicorn.config import LOGGING_CONFIG
 
+from bhtpr.engine.loading import load_kernels
 from bhtpr.trial.service.app import create_app
 from bhtpr.trial.service.keys import Keys
-from bhtpr.trial.store.locating import locate
+from bhtpr.trial.store.locating import opened
 from bhtpr.trial.trial import Trial
 
 DATABASE = "BHTPR_DB"
@@ -24,7 +25,11 @@ def app_from_environment() -> FastAPI:
     if platform.libc_ver()[0] == "glibc":
         # Otherwise every thread that has run an update or a report keeps the memory of its large arrays.
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**19)
-    app = create_app(Trial(os.environ[DATABASE]), Keys.from_environment())
+    trial = Trial(os.environ[DATABASE])
+    # So that no request waits for a kernel, or for Matplotlib and its search for fonts.
+    load_kernels()
+    import_module("bhtpr.report.monitoring")
+    app = create_app(trial, Keys.from_environment())
     # Otherwise each full collection walks all that the imports made, and holds up every request meanwhile.
     gc.freeze()
     return app
@@ -33,8 +38,7 @@ def app_from_environment() -> FastAPI:
 def serve(db: str, host: str, port: int, workers: int) -> None:
     # What would stop each worker is refused here, once and plainly.
     Keys.from_environment()
-    with closing(locate(db)) as database:
-        database.check_format()
+    opened(db).close()
     os.environ[DATABASE] = db
     uvicorn.run(
         f"{__name__}:{app_from_environment.__name__}",

@@ -58,12 +58,12 @@ class Database:
 
     begin_writing: ClassVar[tuple[str, ...]]
     begin_reading: ClassVar[str]
+    is_copy: ClassVar[bool] = False  # a temporary one, of a read-only database in an older format
 
     def __init__(self, name: str, engine: Engine) -> None:
         self.name = name
         self.engine = engine
         self.read_only = False
-        self.is_copy = False  # a temporary one, of a read-only database in an older format
         self._lock = threading.Lock()
         self._writing: Writing | None = None
         self._unwell_until = 0.0
@@ -171,29 +171,26 @@ class Database:
             self.migrate(connection)
             yield connection
 
-    def check_format(self, read_only: bool = False) -> None:
-        """Refuse anything but a trial, and bring one of an older format up to date."""
-        self.read_only = read_only
+    def stored_format(self) -> str:
+        """Refuses anything but a trial."""
         with self.reading() as connection:
             if not inspect(connection).has_table(FORMAT_TABLE):
                 raise InputError(f"{self.name} holds no trial. Start one with: bhtpr trial create")
-            found = connection.exec_driver_sql(f"SELECT version_num FROM {FORMAT_TABLE}").scalar()
-        if found != FORMAT:
-            self._upgrade()
+            return str(connection.exec_driver_sql(f"SELECT version_num FROM {FORMAT_TABLE}").scalar())
 
-    def _upgrade(self) -> None:
+    def upgrade(self) -> None:
         """In one transaction, so that a failure or a kill leaves the database as it was."""
         with self._transaction(self.begin_writing) as connection:
             self.migrate(connection)
 
-    def migrate(self, connection: Connection) -> None:
+    def migrate(self, connection: Connection, to: str = FORMAT) -> None:
         alembic = require("alembic", "serve")
         config = require("alembic.config", "serve").Config(
             attributes={"connection": connection, "version_table": FORMAT_TABLE}
         )
         config.set_main_option("script_location", f"{__package__}:migrations")
         try:
-            alembic.command.upgrade(config, FORMAT)
+            alembic.command.upgrade(config, to)
         except alembic.util.CommandError as error:
             raise InputError(f"{self.name} has a newer format. Upgrade bhtpr to open it.") from error
 

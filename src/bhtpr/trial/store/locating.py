@@ -8,9 +8,25 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
 from bhtpr.errors import InputError
-from bhtpr.trial.store.database import Database
+from bhtpr.trial.store.database import FORMAT, Database
 from bhtpr.trial.store.postgresql import PostgreSQL
 from bhtpr.trial.store.sqlite import SQLite
+from bhtpr.trial.store.temporary_copy import TemporaryCopy
+
+
+def opened(db: str | Path, read_only: bool = False) -> Database:
+    """A trial's database in the current format. An older one is migrated or, if it is read-only, copied."""
+    database = locate(db)
+    database.read_only = read_only
+    try:
+        if (found := database.stored_format()) != FORMAT:
+            if database.read_only:
+                return TemporaryCopy(database, found)
+            database.upgrade()
+    except BaseException:
+        database.close()
+        raise
+    return database
 
 
 def locate(db: str | Path) -> Database:

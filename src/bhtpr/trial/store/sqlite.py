@@ -6,7 +6,6 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from sqlalchemy import Connection, QueuePool, create_engine
 
@@ -26,17 +25,15 @@ class SQLite(Database):
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
-        self._address = self._own_address = f"{self.path.as_uri()}?mode=rw"
-        self._copy: TemporaryDirectory | None = None
+        self._address = f"{self.path.as_uri()}?mode=rw"
         engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1, paramstyle="named"
         )
         super().__init__(str(path), engine)
 
-    def _connect(self, *, original: bool = False) -> sqlite3.Connection:
-        address = self._own_address if original else self._address
+    def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            address, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            self._address, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         connection.executescript(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
@@ -95,29 +92,14 @@ class SQLite(Database):
         with self._in_use(), closing(self._connect()) as fresh:
             fresh.execute("PRAGMA journal_mode = WAL")
 
-    def check_format(self, read_only: bool = False) -> None:
+    def stored_format(self) -> str:
         if not self.path.is_file():
             raise InputError(f"There is no trial at {self.name}. Check the path, or run: bhtpr trial create")
         if not (os.access(self.path, os.W_OK) and os.access(self.path.resolve().parent, os.W_OK)):
             # An archive, beside which SQLite cannot or should not make its own files.
             how = "mode=ro" if Path(f"{self.path.resolve()}-wal").exists() else "immutable=1"
-            read_only, self._own_address = True, f"{self.path.as_uri()}?{how}"
-            self._address = self._own_address
-        super().check_format(read_only)
-
-    def _upgrade(self) -> None:
-        if not self.read_only:
-            return super()._upgrade()
-        self._copy, self.is_copy = TemporaryDirectory(), True
-        self.back_up(copy := Path(self._copy.name, "trial.db"))
-        self._address = f"{copy.as_uri()}?mode=rw"
-        self.engine.dispose()
-        super()._upgrade()
-
-    def close(self) -> None:
-        super().close()
-        if self._copy:
-            self._copy.cleanup()
+            self.read_only, self._address = True, f"{self.path.as_uri()}?{how}"
+        return super().stored_format()
 
     def compact(self) -> list[str]:
         with self._lock, self._in_use(), closing(self._connect()) as connection:
@@ -130,12 +112,12 @@ class SQLite(Database):
 
     def back_up(self, path: Path) -> None:
         _check_new(path)
-        with replacing(path) as draft, self._in_use(), closing(self._connect(original=True)) as connection:
+        with replacing(path) as draft, self._in_use(), closing(self._connect()) as connection:
             draft.touch(0o600)
             connection.execute("VACUUM INTO ?", [str(draft.absolute())])
             _check_new(path)
 
-    def free_bytes(self) -> int:
+    def free_bytes(self) -> int | None:
         return shutil.disk_usage(self.path).free
 
     def occupies(self, path: Path) -> bool:
