@@ -48,7 +48,7 @@ class EffectScores:
         self._scores += residuals[:, None] * (
             (self._action[:, None] == doses) - 1.0 * (self._action == 0)[:, None]
         )
-        untreated, treated = np.hsplit(log.probabilities[self._rows], [1])
+        untreated, treated = np.hsplit(log.probabilities.take(self._rows, 0), [1])
         overlap = 2 * self._study.n_actions * untreated * treated / (untreated + treated + 1e-300)
         self._weights = np.minimum(overlap / LEAST_OVERLAP, 1)
 

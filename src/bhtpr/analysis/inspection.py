@@ -106,7 +106,7 @@ def inspect(
         return replace(found, notes=(*found.notes, *notes))
 
     from bhtpr.analysis.effects import EffectScores
-    from bhtpr.analysis.learning import FittedLearner, effective_sample_size
+    from bhtpr.analysis.learning import FittedLearner
     from bhtpr.engine.tables import FinishedStudy
 
     finished = FinishedStudy.of(study, records)
@@ -115,7 +115,7 @@ def inspect(
         return found
     fitted = FittedLearner(study, log)
     implied = fitted.implied_policy(listed, restated.state)
-    found = replace(found, policy=implied, effective_sample_size=effective_sample_size(study, log))
+    found = replace(found, policy=implied, effective_sample_size=fitted.effective_sample_size())
     if not study.reward.column or not (unit := fitted.scale.unit):
         return found
     scores = EffectScores(fitted)

@@ -12,7 +12,9 @@ from bhtpr.engine.engine import limits_of
 from bhtpr.engine.log import ROWS_AT_ONCE, Log
 from bhtpr.engine.model import transitions
 from bhtpr.engine.model.basis import Basis
+from bhtpr.engine.model.learner import Sums
 from bhtpr.engine.model.regions import Regions
+from bhtpr.engine.model.regression import Design
 from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.model.spreads import NOISE, OWN_LEVEL
 from bhtpr.engine.policies.mixture import MixturePolicy
@@ -45,19 +47,25 @@ class FittedLearner:
         self._design = self._state.memory.sums.design
         self.scale: OutcomeScale = self._state.memory.sums.scale
 
+    def effective_sample_size(self) -> float:
+        """How many new decisions this study is worth to a trial that starts from it."""
+        trial = _Resumed(_unpublished(self.study), self.log, self._state.memory.sums)
+        return float(_after(trial, self.log[:0]).parameters["effective_sizes"][0])
+
     def effects_and_residuals(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each dose's fitted effect on these rows' outcomes, and what the fit leaves, both standardized."""
         design, parameters = self._design, self._state.parameters
         mean = parameters["mean"]
         by_dose = mean[-design.n_doses * design.basis.size :].reshape(design.n_doses, -1)
-        fitted, residuals = np.empty((len(rows), design.n_doses)), np.empty(len(rows))
-        for start in range(0, len(rows), ROWS_AT_ONCE):
-            part = slice(start, start + ROWS_AT_ONCE)
-            log = self.log[rows[part]]
+        fitted, residuals = np.empty((len(self.log), design.n_doses)), np.empty(len(self.log))
+        for start in range(0, len(self.log), ROWS_AT_ONCE):
+            log = self.log[part := slice(start, start + ROWS_AT_ONCE)]
             # The whole effect is wanted, so nothing that follows a dose may explain its outcome.
             log = replace(log, linked=np.zeros(len(log), bool), ends=np.zeros(len(log), bool))
-            fitted[part] = design.basis.terms(log.features) @ by_dose.T
-            residuals[part] = design.rows(log, self.scale) @ np.append(-mean, 1.0)
+            terms = design.basis.terms(log.features)
+            fitted[part] = terms @ by_dose.T
+            residuals[part] = design.rows(log, terms, self.scale) @ np.append(-mean, 1.0)
+        fitted, residuals = fitted.take(rows, 0), residuals[rows]
         residuals -= residuals.sum() / max(len(rows), 1)
         if self.study.reward.is_immediate:
             # Each participant's own level, from their other rows, so that it hides none of this row's noise.
@@ -115,9 +123,15 @@ class ListedMixture(MixturePolicy):
         return 1 - Regions(basis).holding(self._features) @ self._averages.T
 
 
-def effective_sample_size(study: Study, log: Log) -> float:
-    """How many new decisions this study is worth to a trial that starts from it."""
-    return float(_after(MixturePolicy(_unpublished(study), [log]), log[:0]).parameters["effective_sizes"][0])
+class _Resumed(MixturePolicy):
+    """It spares a second pass over a previous study, whose sums are known if the terms are the same."""
+
+    def __init__(self, study: Study, log: Log, sums: Sums) -> None:
+        super().__init__(study, [log])
+        self._sums = sums
+
+    def _sums_over(self, log: Log, design: Design) -> Sums:
+        return self._sums if design.basis == self._sums.design.basis else super()._sums_over(log, design)
 
 
 def trust(study: Study, listed: Study, previous: Log, new: Log) -> np.ndarray:

@@ -44,8 +44,10 @@ def probabilities_of(
     if not np.isnan(logged).any() and known.all():
         return logged, known, None
     groupings = groups()
-    shares = np.column_stack([_shares(action == each, groupings) for each in range(logged.shape[1])])
+    shares = _shares(action, logged.shape[1], groupings)
     shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+    if not known.any():
+        return shares, known, note
     # A column of the probability of any dose does not say how it was split among several.
     split = shares[:, 1:] + 1e-9 * (np.bincount(action, minlength=logged.shape[1])[1:] > 0) + 1e-300
     from_column = np.column_stack([1 - chance, chance[:, None] * (split / split.sum(axis=1, keepdims=True))])
@@ -75,17 +77,22 @@ def _is_of_action_taken(treated: np.ndarray, chance: np.ndarray) -> bool:
     return bool(len(taken) and np.ptp(taken) < 1e-9 < np.ptp(chance[drawn]) and taken.prod() < UNLIKELY)
 
 
-def _shares(taken: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
-    """An additive fit of how often the action was taken, by backfitting each grouping in turn."""
-    fitted = np.full(len(taken), taken.mean() if len(taken) else 0.0)
-    sizes = [np.bincount(group) for group in groups]
-    for _ in range(ROUNDS):
+def _shares(action: np.ndarray, n_actions: int, groups: Sequence[np.ndarray]) -> np.ndarray:
+    """(rows, actions): additive fits of how often each was taken, by backfitting each grouping in turn."""
+    taken, sizes = action == np.arange(n_actions)[:, None], [np.bincount(group) for group in groups]
+    residuals = taken - taken.mean(axis=1, keepdims=True)
+    for left in residuals[1:]:
+        for group, size in [*zip(groups, sizes, strict=True)] * ROUNDS:
+            left -= np.where(size >= FEWEST_IN_GROUP, np.bincount(group, left) / np.maximum(size, 1), 0)[
+                group
+            ]
+    # The fits are linear, so they add up to 1.
+    residuals[0] = -residuals[1:].sum(axis=0)
+    fitted = (taken - residuals).clip(NEAR_CERTAIN, 1 - NEAR_CERTAIN)
+    for chosen, shares in zip(taken, fitted, strict=True):
+        shares *= chosen.any()
+        # Where a whole group always or never had the action, nothing was compared.
         for group, size in zip(groups, sizes, strict=True):
-            shift = np.bincount(group, taken - fitted) / np.maximum(size, 1)
-            fitted += np.where(size >= FEWEST_IN_GROUP, shift, 0)[group]
-    fitted = fitted.clip(NEAR_CERTAIN, 1 - NEAR_CERTAIN) if taken.any() else fitted
-    # Where a whole group always or never had the action, nothing was compared.
-    for group, size in zip(groups, sizes, strict=True):
-        count = np.bincount(group, taken)
-        fitted[((size >= 4 * FEWEST_IN_GROUP) & (count == 0))[group]] = 0.0
-    return fitted
+            if (never := (size >= 4 * FEWEST_IN_GROUP) & (np.bincount(group, chosen) == 0)).any():
+                shares[never[group]] = 0.0
+    return fitted.T

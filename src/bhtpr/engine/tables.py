@@ -115,12 +115,19 @@ def _probabilities(
 
     def groups() -> list[np.ndarray]:
         participant = rows["participant"]
-        place = np.arange(len(state)) - np.searchsorted(participant, participant)
+        place = (
+            np.arange(len(state)) - np.searchsorted(participant, np.arange(participant[-1] + 1))[participant]
+        )
         numbers = (features[decided, at] for at, each in enumerate(study.state) if each.is_number)
         periods = grouped(place[decided].astype(np.float64), PERIODS)
-        return [participant[decided], state[decided] - MISSING, periods, *map(grouped, numbers)]
+        return [
+            participant[decided].astype(np.intp),
+            state[decided].astype(np.intp) - MISSING,
+            periods,
+            *map(grouped, numbers),
+        ]
 
-    logged, action = rows["probabilities"][decided], rows["action"][decided]
+    logged, action = rows["probabilities"].take(decided, 0), rows["action"][decided]
     probabilities[decided], as_logged[decided], note = probabilities_of(logged, action, groups)
     return probabilities, as_logged, note
 

@@ -163,9 +163,7 @@ class EffectLearner(Policy):
 
     def _earlier_on(self, basis: Basis) -> Earlier:
         study, design = self.study, Design(self.study, basis)
-        sums = [
-            follow(study, None, log, design, OutcomeScale.of(log.sample_outcomes())) for log in self.previous
-        ]
+        sums = [self._sums_over(log, design) for log in self.previous]
         sources = [table_source(design, each.products, each.scale) for each in sums]
         sources += [published_source(study, design, each) for each in self._published]
         spreads = [each.spreads for each in sources if each.spreads is not None]
@@ -175,6 +173,9 @@ class EffectLearner(Policy):
         return Earlier(
             design, Regions(basis), tables, sources, prior, geometric_mean(units) if units else 0.0
         )
+
+    def _sums_over(self, log: Log, design: Design) -> Sums:
+        return follow(self.study, None, log, design, OutcomeScale.of(log.sample_outcomes()))
 
     def _unit(self, scale: OutcomeScale, old: float) -> float:
         """About the outcome's standard deviation, or 0 if nothing tells of it yet."""

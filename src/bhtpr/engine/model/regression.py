@@ -56,10 +56,9 @@ class Design:
         self.groups, self.own_identity = np.array(groups)[kept], np.eye(len(self.own))
         self.numbers = np.flatnonzero(basis.factors[:, KIND] > LEVEL)  # the baseline's columns from numbers
 
-    def rows(self, log: Log, scale: OutcomeScale) -> np.ndarray:
-        """(n, size + 1): X and then y."""
-        basis, terms = self.basis, self.basis.terms(log.features)
-        rows = np.zeros((len(log), self.size + 1))
+    def rows(self, log: Log, terms: np.ndarray, scale: OutcomeScale) -> np.ndarray:
+        """(n, size + 1): X and then y, given the rows' terms."""
+        basis, rows = self.basis, np.zeros((len(log), self.size + 1))
         rows[:, : basis.n_additive] = terms[:, : basis.n_additive]
         if self.immediate:
             rows[:, self.delayed] = log.trace
@@ -107,7 +106,7 @@ class Products(NamedTuple):
         used = log.is_comparison
         if design.immediate:
             used = used | ((log.action == 0) & (log.state >= 0))
-        rows = design.rows(log, scale)
+        rows = design.rows(log, design.basis.terms(log.features), scale)
         signed = add_own_products(self.own, rows, signs, used, log.participant, design.own)
         self.shared[:] += rows.T @ signed
 

@@ -25,11 +25,13 @@ class OutcomeScale(NamedTuple):
         ordered = np.sort(outcomes)
         centre = float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
         # Those at the median are left out, or a rare event among zeros would have no room.
-        distances = np.sort(np.abs(ordered[ordered != centre] - centre))
+        distances = np.abs(ordered[ordered != centre] - centre)
         if not len(distances):
             return cls(centre, size=len(outcomes))
         tail = min(max(FEWEST_IN_TAIL, int(TAIL * len(distances))), len(distances))
-        reach = FENCE * float(distances[-tail])
+        # The farthest lie at the two ends.
+        ends = distances if len(distances) <= 2 * tail else np.append(distances[:tail], distances[-tail:])
+        reach = FENCE * float(np.sort(ends)[-tail])
         return cls(
             centre,
             reach,
