@@ -3,6 +3,6 @@
 import subprocess
 import sys
 
-for name in ("online", "solve", "workers", "reading", "cohort", "rehearsal", "service", "commands"):
+for name in ("online", "solve", "workers", "reading", "cohort", "rehearsal", "service", "commands", "starts"):
     print(f"\n== {name}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -3,14 +3,10 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.test_docs import examples
-from tests.trial.server import Server
-
-ROOT = Path(__file__).parents[1]
+from tests.installed import ROOT, run_the_demo_the_tutorial_and_a_trial
 
 
 def python(*arguments, **options):
@@ -18,7 +14,7 @@ def python(*arguments, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_the_demo_the_tutorial_and_the_service(source, command, tmp_path, monkeypatch):
+def test_an_install_runs_the_demo_the_tutorial_and_the_service(source, tmp_path, monkeypatch):
     site = tmp_path / "site"
     if source == "wheel":
         python("-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
@@ -34,15 +30,7 @@ def test_an_install_runs_the_demo_the_tutorial_and_the_service(source, command, 
     monkeypatch.chdir(tmp_path)
     assert python("-c", "import bhtpr; print(bhtpr.__file__)").stdout.startswith(f"{site}{os.sep}")
 
-    assert "Compiling" in command("demo", "--runs", "2").stderr
-    assert "Compiling" not in command("demo", "--runs", "2").stderr
-    for arguments in examples(ROOT / "docs" / "tutorial.md"):
-        command(*arguments, *(["--runs", "4"] if arguments[0] == "rehearse" else []))
-    command("trial", "create", "walks/study.toml", "--previous", "walks/pilot.csv", "--db", "trial.db")
-    with Server(str(tmp_path / "trial.db"), tmp_path / "log") as server:
-        asked = {"participant": "p1", "time": 0, "context": {"slot": "morning", "minutes_before": 3}}
-        assert sum(server.http.post("/v1/decisions", json=asked).json()["probabilities"]) == pytest.approx(1)
-        assert "<html" in server.http.get("/report").text
+    run_the_demo_the_tutorial_and_a_trial(sys.executable)
     assert sorted(site.rglob("*")) == installed
 
 

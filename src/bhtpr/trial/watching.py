@@ -77,28 +77,33 @@ class Watch:
     @cached_property
     def _weekend(self) -> np.ndarray:
         """Each one's longest gap that could be a weekend, in hours. In their first week, the others'."""
-        person, hours = self._person[self._order], self.rows["logged_at"][self._order] / HOUR
-        gaps, own = np.diff(hours), person[1:] == person[:-1]
-        longest = np.zeros(len(self.names))
-        np.maximum.at(longest, person[1:], gaps * (own & (gaps <= WEEKEND_HOURS)))
-        settled = np.bincount(person[1:], gaps * own, len(longest)) >= WEEK_HOURS
+        longest, settled = self._gaps
         return np.where(
             settled, longest, np.maximum(longest, np.median(longest[settled]) if settled.any() else 0)
         )
 
     @cached_property
-    def first_weekend(self) -> tuple[float, float]:
-        """When the whole trial fell silent on its first Friday, and for how long up to a weekend, in hours.
+    def _gaps(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each one's longest gap of up to a weekend, and whether they have been seen over a whole week."""
+        person, hours = self._person[self._order], self.rows["logged_at"][self._order] / HOUR
+        gaps, own = np.diff(hours), person[1:] == person[:-1]
+        longest = np.zeros(len(self.names))
+        np.maximum.at(longest, person[1:], gaps * (own & (gaps <= WEEKEND_HOURS)))
+        return longest, np.bincount(person[1:], gaps * own, len(longest)) >= WEEK_HOURS
 
-        Nothing says yet whether it rests at weekends, so this silence is no one participant's.
+    @cached_property
+    def first_weekend(self) -> tuple[float, float]:
+        """When the whole trial fell silent on a Friday, and for how long up to a weekend, in hours.
+
+        Until someone has been seen over a week, nothing says whether it rests at weekends.
         """
         hours = self.rows["logged_at"] / HOUR
         gaps, in_week = np.diff(hours, append=self.now / HOUR), hours % WEEK_HOURS
-        chosen = (in_week >= FRIDAY_HOURS[0]) & (in_week < FRIDAY_HOURS[1]) & (hours < hours[:1] + WEEK_HOURS)
+        chosen = (in_week >= FRIDAY_HOURS[0]) & (in_week < FRIDAY_HOURS[1])
         chosen[:-1] &= gaps[:-1] > SILENT_HOURS
-        if not chosen.any():
+        if self._gaps[1].any() or not chosen.any():
             return 0.0, 0.0
-        return hours[chosen.argmax()], min(gaps[chosen.argmax()], WEEKEND_HOURS)
+        return hours[chosen][-1], min(gaps[chosen][-1], WEEKEND_HOURS)
 
     @cached_property
     def _outcomes_changed(self) -> np.ndarray:

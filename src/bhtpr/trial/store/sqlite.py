@@ -33,7 +33,7 @@ class SQLite(Database):
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._address, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            self._address, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         connection.executescript(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
