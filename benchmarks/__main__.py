@@ -13,6 +13,7 @@ for name in (
     "analysis",
     "service",
     "commands",
+    "starts",
 ):
     print(f"\n== {name}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

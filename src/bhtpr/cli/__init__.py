@@ -2,7 +2,9 @@
 
 import codecs
 import io
+import os
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -50,3 +52,8 @@ def main() -> None:
     except (BhtprError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(1)
+    except SystemExit as ending:
+        # After Ctrl-C, Python would wait for any simulation's thread that is still compiling.
+        if ending.code == 130 and any(each.name.startswith("bhtpr-worker") for each in threading.enumerate()):
+            os._exit(130)
+        raise

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Policy:
     """Pure functions over an explicit state. Bounds, caps, availability and draws are not its business."""
 
     # Raise it with any change that would make other policies from the same log.
-    version: ClassVar[int] = 1
+    version: int = 1
 
     def __init__(self, study: Study, previous: Sequence[Log]) -> None:
         self.study, self.previous = study, previous
