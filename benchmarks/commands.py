@@ -77,6 +77,21 @@ JOBS = [
     Job("rehearse", REHEARSE, rehearsal),
     Job("rehearse --effect --previous", f"{REHEARSE} --effect 0.1sd --previous new.csv"),
     Job("rehearse --all-updates", f"{REHEARSE} --all-updates", lambda n: rehearsal(n, all_updates=True)),
+    Job(
+        "mock-trial",
+        f"mock-trial {STUDY} old.csv --participants {{n}} --out other.csv",
+        lambda n: bhtpr.mock_trial(STUDY, "old.csv", participants=n),
+    ),
+    Job(
+        "analyse, a table",
+        f"analyse {STUDY} old.csv --workers 1",
+        lambda _: bhtpr.analyse(STUDY, "old.csv", workers=1).to_dict(),
+    ),
+    Job(
+        "analyse, a trial",
+        "analyse --db command.db --reruns 9 --workers 1",
+        lambda _: bhtpr.analyse(db="python.db", reruns=9, workers=1).to_dict(),
+    ),
     *(Job(f"Cohort, {each}", python=lambda n, each=each: cohort(n, each)) for each in TRIAL_METHODS),
     Job(
         "trial create",

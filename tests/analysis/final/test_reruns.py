@@ -156,12 +156,12 @@ def test_the_value_takes_any_stated_policy_and_counts_costs():
 def test_refitting_finds_the_spread_of_repeated_trials_when_doses_build_up():
     cohorts = [cohort_of(lambda _, __, recent: 2.5 * (recent - 0.5), 40, 36, seed)[0] for seed in range(40)]
     usual = np.array([analyse(study_of(), each, reruns=0).effects[0][1:3] for each in cohorts])
-    refitted = [analyse(study_of(), each, reruns=40) for each in cohorts[:6]]
+    refitted = [analyse(study_of(), each, reruns=40) for each in cohorts[:9]]
     assert {each.main.intervals for each in refitted} == {"refitting bootstrap"}
     spread = usual[:, 0].std()
     assert usual[:, 1].mean() < spread / 2
-    assert np.mean([each.effects[0].standard_error for each in refitted]) == pytest.approx(spread, rel=0.35)
-    assert [each.effects[0].clustered_standard_error for each in refitted] == pytest.approx(usual[:6, 1])
+    assert np.median([each.effects[0].standard_error for each in refitted]) == pytest.approx(spread, rel=0.35)
+    assert [each.effects[0].clustered_standard_error for each in refitted] == pytest.approx(usual[:9, 1])
 
 
 @pytest.mark.parametrize(
