@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import bhtpr
 from bhtpr.core.learner import run_episodes
-from bhtpr.kernels.evidence import SPLITS
+from bhtpr.kernels.online.evidence import SPLITS
 
 PLOT = Path(__file__).parents[2] / "docs" / "images" / "reliability.png"
 STATES, ACTIONS, SAMPLES = 12, 2, 8

@@ -13,8 +13,8 @@ from bhtpr.core.prior import Prior
 from bhtpr.core.studies import Studies, aligned_counts, as_studies, pooled
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
-from bhtpr.kernels.evidence import HYPOTHESES
 from bhtpr.kernels.online import memory
+from bhtpr.kernels.online.evidence import HYPOTHESES
 from bhtpr.kernels.online.memory import Learner, Sparse
 from bhtpr.kernels.online.model import load_model
 

@@ -7,9 +7,9 @@ from bhtpr.core.mdp import MDP
 from bhtpr.core.prior import Prior
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
-from bhtpr.kernels.evidence import HYPOTHESES, SPLITS
 from bhtpr.kernels.online import memory
 from bhtpr.kernels.online.acting import decide
+from bhtpr.kernels.online.evidence import HYPOTHESES, SPLITS
 from bhtpr.kernels.online.learning import draw_ahead, fill_weights
 from bhtpr.kernels.online.memory import Learner
 from bhtpr.kernels.online.model import rebuild

@@ -12,8 +12,8 @@ from bhtpr.core.methods import Method, OptimalMix
 from bhtpr.core.prior import Prior
 from bhtpr.core.studies import Studies
 from bhtpr.errors import InputError
-from bhtpr.kernels.evidence import SPLITS
 from bhtpr.kernels.online.episodes import Record, World, play_episodes, take_step
+from bhtpr.kernels.online.evidence import SPLITS
 from bhtpr.kernels.sampling import choose
 
 

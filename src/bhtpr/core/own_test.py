@@ -8,7 +8,7 @@ from scipy.special import logit
 
 from bhtpr.core import checks
 from bhtpr.errors import InputError
-from bhtpr.kernels.evidence import SAME, UNRELATED
+from bhtpr.kernels.online.evidence import SAME, UNRELATED
 from bhtpr.kernels.online.memory import Learner
 from bhtpr.kernels.online.model import rebuild
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bhtpr.kernels.jit import inlined, kernel
+from bhtpr.kernels.online.calls import subroutine
 from bhtpr.kernels.online.memory import AVERAGED, REUSED, Learner
 from bhtpr.kernels.online.planning import TIE, best_q, plan_for
 from bhtpr.kernels.policy_test import weight_of
@@ -11,7 +11,7 @@ from bhtpr.kernels.sampling import choose
 FOLLOWED, GREEDY, EXPLORED = 0, 1, 2
 
 
-@inlined
+@subroutine
 def _chances(me: Learner, state: int) -> tuple[float, float, float]:
     """The chance of following the given policy, and of exploring when it is followed and when it is not."""
     settings, status = me.settings[0], me.status[0]
@@ -28,7 +28,7 @@ def _chances(me: Learner, state: int) -> tuple[float, float, float]:
     return weight, status.epsilon if settings.equal_exploration else 0.0, status.epsilon
 
 
-@inlined
+@subroutine
 def _add_policy(me: Learner, state: int, source: int, chance: float, probabilities: np.ndarray) -> None:
     n_actions = len(probabilities)
     if source == FOLLOWED:
@@ -47,7 +47,7 @@ def _add_policy(me: Learner, state: int, source: int, chance: float, probabiliti
             probabilities[action] += chance / candidates
 
 
-@kernel
+@subroutine
 def choose_action(
     me: Learner, state: int, draws: tuple[float, float, float], scratch: np.ndarray, lazy: bool
 ) -> tuple[int, int]:
@@ -67,7 +67,7 @@ def choose_action(
     return choose(scratch, draws[2]), source
 
 
-@kernel
+@subroutine
 def _fill_probabilities(me: Learner, state: int, probabilities: np.ndarray) -> None:
     """The probability of each action, over all three draws and over ties."""
     weight, epsilon_following, epsilon = _chances(me, state)
@@ -83,7 +83,7 @@ def _fill_probabilities(me: Learner, state: int, probabilities: np.ndarray) -> N
             _add_policy(me, state, source, chances[source], probabilities)
 
 
-@kernel
+@subroutine
 def decide(
     me: Learner, state: int, draws: tuple[float, float, float], probabilities: np.ndarray
 ) -> tuple[int, int]:

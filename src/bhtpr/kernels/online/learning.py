@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.evidence import SAME, hypothesis_weights, is_untested, split_posterior
-from bhtpr.kernels.jit import allocating_kernel, inlined, kernel
+from bhtpr.kernels.jit import allocating_kernel
+from bhtpr.kernels.online.calls import subroutine
+from bhtpr.kernels.online.evidence import SAME, hypothesis_weights, is_untested, split_posterior
 from bhtpr.kernels.online.memory import (
     AVERAGED,
     REUSED,
@@ -24,7 +25,7 @@ from bhtpr.kernels.online.weights import score_transition
 from bhtpr.kernels.policy_test import add_evidence, log_likelihood_ratio, smooth_along, weight_of
 
 
-@inlined
+@subroutine
 def _mark_stale(me: Learner, row: int) -> None:
     if not me.rows[row].stale:
         me.rows[row].stale = True
@@ -32,7 +33,7 @@ def _mark_stale(me: Learner, row: int) -> None:
         me.status[0].stale_head = row
 
 
-@kernel
+@subroutine
 def observe(me: Learner, state: int, action: int, next_state: int, reward: float) -> None:
     """Learn from one step. A reward of NaN is missing. `edges` and `path` must have room for it."""
     settings, status = me.settings[0], me.status[0]
@@ -59,7 +60,7 @@ def observe(me: Learner, state: int, action: int, next_state: int, reward: float
         update_model(me)
 
 
-@kernel
+@subroutine
 def credit_final_outcome(me: Learner, outcome: float) -> None:
     """Credit an episode's outcome to its last step if that ended it, else equally to all its steps."""
     length = me.status[0].path_length
@@ -73,7 +74,7 @@ def credit_final_outcome(me: Learner, outcome: float) -> None:
         _mark_stale(me, row)
 
 
-@kernel
+@subroutine
 def _weigh_episode(me: Learner, previous: Sparse) -> None:
     """Eq. 1 in every state that the episode visited, then the moving average along its path."""
     settings, length = me.settings[0], me.status[0].path_length
@@ -105,7 +106,7 @@ def _weigh_episode(me: Learner, previous: Sparse) -> None:
             entry.log_odds = me.path[position].log_odds
 
 
-@kernel
+@subroutine
 def _weigh_expert(me: Learner, state: int) -> None:
     """Test a policy that has no counts behind it against the best other action, by the learner's own values.
 
@@ -131,7 +132,7 @@ def _weigh_expert(me: Learner, state: int) -> None:
     entry.log_odds = entry.initial_log_odds + (-evidence if worse else evidence)
 
 
-@kernel
+@subroutine
 def _score_reuse(me: Learner) -> None:
     """Keep the mean returns of episodes that reused the old policy and of those that did not."""
     status = me.status[0]
@@ -148,7 +149,7 @@ def _score_reuse(me: Learner) -> None:
         status.own_mean += (gain - status.own_mean) / (status.episodes + 1 - status.reuse_episodes)
 
 
-@kernel
+@subroutine
 def end_episode(me: Learner, previous: Sparse) -> None:
     settings, status = me.settings[0], me.status[0]
     if settings.following == TESTED and not settings.own_test:
@@ -183,7 +184,7 @@ def draw_ahead(me: Learner, rng: np.random.Generator) -> None:
     status.draw_due = False
 
 
-@kernel
+@subroutine
 def fill_weights(me: Learner, splits: np.ndarray, weights: np.ndarray) -> None:
     """(J, S): the probability that each previous study holds in each state; 0 where it has nothing to say."""
     settings, n_states = me.settings[0], len(me.states)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bhtpr.kernels.evidence import HYPOTHESES, SPLITS
-from bhtpr.kernels.jit import inlined, kernel
+from bhtpr.kernels.online.calls import by_reference, subroutine
+from bhtpr.kernels.online.evidence import HYPOTHESES, SPLITS
 
 NONE = -1
 # Each row's spare edges, which hold no data and can be pointed anywhere. They keep the base measure of
@@ -77,6 +77,7 @@ STUDY_STATE = np.dtype(
 )
 
 
+@by_reference
 class Learner(NamedTuple):
     settings: np.ndarray  # one SETTINGS record
     status: np.ndarray  # one STATUS record
@@ -101,14 +102,14 @@ class Sparse(NamedTuple):
     data: np.ndarray
 
 
-@inlined
+@subroutine
 def prior_count(me: Learner, study: int, index: int) -> float:
     """How often a previous study saw the transition of an edge."""
     cell = me.edges[index].cell
     return 0.0 if cell == NONE else me.study_counts[study, cell]
 
 
-@inlined
+@subroutine
 def activate(me: Learner, state: int) -> None:
     """List a state among those whose value depends on other states."""
     status, entry = me.status[0], me.states[state]
@@ -119,14 +120,14 @@ def activate(me: Learner, state: int) -> None:
         status.active_size += me.settings[0].n_actions
 
 
-@kernel
+@subroutine
 def unlink_all(me: Learner) -> None:
     me.status[0].n_links = 0
     for entry in me.states:
         entry.n_links = 0
 
 
-@inlined
+@subroutine
 def link_inbound(me: Learner, index: int) -> None:
     """Give an edge a link. A state's links to itself are solved in closed form, and ends never move."""
     status, edge = me.status[0], me.edges[index]
@@ -146,7 +147,7 @@ def link_inbound(me: Learner, index: int) -> None:
     target.n_links += 1
 
 
-@inlined
+@subroutine
 def add_edge(me: Learner, state: int, row: int, target: int) -> int:
     index = me.status[0].n_edges
     me.status[0].n_edges += 1
@@ -161,7 +162,7 @@ def add_edge(me: Learner, state: int, row: int, target: int) -> int:
     return index
 
 
-@inlined
+@subroutine
 def find_or_add_edge(me: Learner, state: int, row: int, target: int) -> int:
     index = me.rows[row].first_edge
     while index >= me.status[0].n_atoms:

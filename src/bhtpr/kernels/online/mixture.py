@@ -7,8 +7,8 @@ of leading to the best state. docs/mixture.md has the whole method.
 
 import math
 
-from bhtpr.kernels.evidence import SAME, SIMILAR, UNRELATED, borrowed_fraction
-from bhtpr.kernels.jit import inlined, kernel
+from bhtpr.kernels.online.calls import subroutine
+from bhtpr.kernels.online.evidence import SAME, SIMILAR, UNRELATED, borrowed_fraction
 from bhtpr.kernels.online.memory import NONE, OUTCOMES, TRANSITIONS, Learner, prior_count
 from bhtpr.kernels.online.outcomes import reward_belief
 from bhtpr.kernels.online.rows import weigh_edges
@@ -16,12 +16,12 @@ from bhtpr.kernels.online.rows import weigh_edges
 _TINY = 1e-100  # keeps the odds of a certainty finite
 
 
-@inlined
+@subroutine
 def worth_of(me: Learner, state: int) -> float:
     return me.states[state].arrival + me.settings[0].discount * me.states[state].value
 
 
-@kernel
+@subroutine
 def best_state(me: Learner) -> int:
     best = 0
     for state in range(len(me.states)):
@@ -29,7 +29,7 @@ def best_state(me: Learner) -> int:
     return best
 
 
-@kernel
+@subroutine
 def set_optimism(me: Learner, best_worth: float) -> None:
     """Set the tilt, and the odds and the worth of a surprise, for the episodes so far."""
     settings, status = me.settings[0], me.status[0]
@@ -42,7 +42,7 @@ def set_optimism(me: Learner, best_worth: float) -> None:
         status.best_worth = max(status.best_worth, status.best_ending) + growth * math.sqrt(status.spread)
 
 
-@inlined
+@subroutine
 def _tilt_edges(me: Learner, state: int, row: int, tilt: float) -> None:
     """Shift probability towards better next states, raising the mean by `tilt` standard deviations."""
     first, here = me.rows[row].first_edge, worth_of(me, state)
@@ -72,7 +72,7 @@ def _tilt_edges(me: Learner, state: int, row: int, tilt: float) -> None:
         index = me.edges[index].next_in_row
 
 
-@inlined
+@subroutine
 def _odds(me: Learner, study: int, state: int, test: int) -> tuple[float, float]:
     """The odds of same, and of similar, against unrelated."""
     weights = me.study_states[study, state].weights
@@ -80,7 +80,7 @@ def _odds(me: Learner, study: int, state: int, test: int) -> tuple[float, float]
     return weights[test, SAME] / unrelated, weights[test, SIMILAR] / unrelated
 
 
-@inlined
+@subroutine
 def _upper_reward(me: Learner, study: int, row: int, fraction: float) -> float:
     status = me.status[0]
     mean, variance = reward_belief(me, study, row, fraction)
@@ -88,7 +88,7 @@ def _upper_reward(me: Learner, study: int, row: int, fraction: float) -> float:
     return (status.untried_reward if unseen else mean) + status.tilt * math.sqrt(variance)
 
 
-@kernel
+@subroutine
 def _averaged_reward(me: Learner, state: int, row: int) -> float:
     reward, total_odds = _upper_reward(me, 0, row, 0.0), 1.0
     for study in range(len(me.studies)):
@@ -103,7 +103,7 @@ def _averaged_reward(me: Learner, state: int, row: int) -> float:
     return reward / total_odds
 
 
-@inlined
+@subroutine
 def _shares(me: Learner, study: int, state: int, row: int) -> tuple[float, float, float]:
     """A study's odds of being related to a row, and what it adds for each new count and each of its own."""
     settings, prior_total = me.settings[0], me.study_rows[study, row].total
@@ -116,7 +116,7 @@ def _shares(me: Learner, study: int, state: int, row: int) -> tuple[float, float
     return same + similar, if_same + if_similar, if_same + fraction * if_similar
 
 
-@inlined
+@subroutine
 def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float]:
     """Set a row's edges, and give its reward and the mass of the outcomes not yet seen."""
     settings, status, entry = me.settings[0], me.status[0], me.rows[row]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.online.calls import subroutine
 from bhtpr.kernels.online.memory import (
     ATOMS,
     AVERAGED,
@@ -23,7 +23,7 @@ from bhtpr.kernels.online.rows import commit_row, optimistic_row, pooled_row
 from bhtpr.kernels.online.weights import reweigh_all, reweigh_state
 
 
-@kernel
+@subroutine
 def rebuild(me: Learner, first_row: int, end_row: int) -> None:
     settings = me.settings[0]
     for row in range(first_row, end_row):
@@ -40,7 +40,7 @@ def rebuild(me: Learner, first_row: int, end_row: int) -> None:
             commit_row(me, state, row, reward, stay, uniform)
 
 
-@kernel
+@subroutine
 def _bound_values(me: Learner) -> None:
     """From known rewards: their size, and the planner's bound on how many steps a value can have left."""
     status, discount = me.status[0], me.settings[0].discount
@@ -67,7 +67,7 @@ def _bound_values(me: Learner) -> None:
             status.step_cost = 0.0
 
 
-@kernel
+@subroutine
 def _reset_values(me: Learner) -> None:
     """Start from below: good news then spreads in one pass, where bad news would take hundreds."""
     status, discount = me.status[0], me.settings[0].discount
@@ -85,7 +85,7 @@ def _reset_values(me: Learner) -> None:
         status.mean_arrival += (entry.arrival + discount * entry.value) / len(me.states)
 
 
-@kernel
+@subroutine
 def _best_worth(me: Learner) -> float:
     """The best state's worth in a plan without optimism, which would otherwise feed on itself."""
     status = me.status[0]
@@ -104,7 +104,7 @@ def _best_worth(me: Learner) -> float:
     return worth
 
 
-@kernel
+@subroutine
 def _revise_mixture(me: Learner) -> None:
     status, best = me.status[0], best_state(me)
     reweigh_all(me)
@@ -117,7 +117,7 @@ def _revise_mixture(me: Learner) -> None:
         settle(me, COARSE_TOLERANCE * status.scale)
 
 
-@kernel
+@subroutine
 def _revise(me: Learner) -> None:
     """Re-estimate what all rows share, and rebuild them. A new size of reward also resets the values."""
     settings, status = me.settings[0], me.status[0]
@@ -140,7 +140,7 @@ def _revise(me: Learner) -> None:
     status.next_revision_episode = status.episodes + 50 + status.episodes // 10
 
 
-@kernel
+@subroutine
 def update_model(me: Learner) -> None:
     """Rebuild the rows that have new data and, when a revision is due, every row."""
     settings, status = me.settings[0], me.status[0]
@@ -158,7 +158,7 @@ def update_model(me: Learner) -> None:
             rebuild(me, row, row + 1)
 
 
-@kernel
+@subroutine
 def load_model(
     me: Learner,
     rewards: np.ndarray,

@@ -2,19 +2,19 @@
 
 import math
 
-from bhtpr.kernels.evidence import (
+from bhtpr.kernels.online.calls import subroutine
+from bhtpr.kernels.online.evidence import (
     HYPOTHESES,
     borrowed_fraction,
     fill_likelihoods,
     outcome_belief,
     outcome_log_evidence,
 )
-from bhtpr.kernels.jit import inlined, kernel
 from bhtpr.kernels.online.memory import AVERAGED, OUTCOMES, Learner
 from bhtpr.kernels.online.planning import COARSE_TOLERANCE
 
 
-@kernel
+@subroutine
 def record_outcome(me: Learner, row: int, reward: float, replaces: float, ends: bool) -> None:
     """Add a reward to a row's running mean and squares, in place of `replaces` unless that is NaN."""
     entry, status = me.rows[row], me.status[0]
@@ -35,13 +35,13 @@ def record_outcome(me: Learner, row: int, reward: float, replaces: float, ends: 
         status.reset_due = True
 
 
-@inlined
+@subroutine
 def prior_reward(me: Learner, study: int, row: int) -> float:
     """A previous study's mean outcome of a row, on the new study's scale."""
     return me.studies[study].offset + me.studies[study].slope * me.study_rows[study, row].reward
 
 
-@kernel
+@subroutine
 def _match_scales(me: Learner, study: int) -> None:
     """Map the old outcome onto the new by matching their mean and spread over the pairs that both saw."""
     status, scales = me.status[0], me.studies[study]
@@ -67,7 +67,7 @@ def _match_scales(me: Learner, study: int) -> None:
     scales.offset = (new - scales.slope * old) / total if total > 0.0 else 0.0
 
 
-@kernel
+@subroutine
 def _moments(me: Learner, ending_weight: float) -> tuple[float, float, float, float]:
     """Over rows with outcomes: the usual mean, a good one, their variance, and the variance within rows."""
     status = me.status[0]
@@ -96,7 +96,7 @@ def _moments(me: Learner, ending_weight: float) -> tuple[float, float, float, fl
     return centre, max(centre, min(centre + deviation, highest)), spread, (within + spread) / (freedom + 1.0)
 
 
-@kernel
+@subroutine
 def summarise_outcomes(me: Learner) -> None:
     """Estimate the size of rewards, how their means vary between rows, and their noise within rows."""
     settings, status = me.settings[0], me.status[0]
@@ -117,7 +117,7 @@ def summarise_outcomes(me: Learner) -> None:
         status.scale = scale
 
 
-@inlined
+@subroutine
 def row_noise(me: Learner, row: int) -> float:
     """The variance of one outcome of a row: as all studies saw it, shrunk towards that of all rows."""
     entry, status, pooled_worth = me.rows[row], me.status[0], me.settings[0].similar_worth
@@ -130,7 +130,7 @@ def row_noise(me: Learner, row: int) -> float:
     return squares / freedom
 
 
-@inlined
+@subroutine
 def _borrowed_belief(me: Learner, study: int, row: int, fraction: float, noise: float) -> tuple[float, float]:
     """The belief about a row's mean reward given only that fraction of a previous study."""
     status = me.status[0]
@@ -144,7 +144,7 @@ def _borrowed_belief(me: Learner, study: int, row: int, fraction: float, noise: 
     return outcome_belief(status.centre, spread, prior_reward(me, study, row), borrowed, noise)
 
 
-@kernel
+@subroutine
 def reward_belief(me: Learner, study: int, row: int, fraction: float) -> tuple[float, float]:
     """The same after the new data too."""
     noise = row_noise(me, row)
@@ -152,7 +152,7 @@ def reward_belief(me: Learner, study: int, row: int, fraction: float) -> tuple[f
     return outcome_belief(mean, variance, me.rows[row].reward, me.rows[row].outcomes, noise)
 
 
-@kernel
+@subroutine
 def score_outcomes(me: Learner, study: int, state: int) -> None:
     """Recompute a state's log evidence for each hypothesis from its outcomes alone."""
     settings, evidence = me.settings[0], me.study_states[study, state].evidence

@@ -13,7 +13,7 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.jit import inlined, kernel
+from bhtpr.kernels.online.calls import subroutine
 from bhtpr.kernels.online.memory import NONE, Learner
 
 TIE = 1e-9  # of the largest reward: actions closer than this are equally good
@@ -24,7 +24,7 @@ MAX_LEAPS = 40
 EXHAUSTED = 50.0  # sweeps that should have shrunk a residual by e^50 leave nothing but rounding
 
 
-@inlined
+@subroutine
 def best_q(me: Learner, state: int) -> float:
     n_actions = np.uint64(me.settings[0].n_actions)
     best, first = -math.inf, np.uint64(state) * n_actions
@@ -33,7 +33,7 @@ def best_q(me: Learner, state: int) -> float:
     return best
 
 
-@inlined
+@subroutine
 def enqueue(me: Learner, state: int) -> None:
     status, entry = me.status[0], me.states[state]
     if not entry.queued:
@@ -46,7 +46,7 @@ def enqueue(me: Learner, state: int) -> None:
         status.queue_tail = state
 
 
-@inlined
+@subroutine
 def _move(me: Learner, state: int, value: float, notify: bool) -> None:
     status, entry = me.status[0], me.states[state]
     change = value - entry.value
@@ -67,7 +67,7 @@ def _move(me: Learner, state: int, value: float, notify: bool) -> None:
                 enqueue(me, link.source)
 
 
-@kernel
+@subroutine
 def _move_mean(me: Learner) -> None:
     """Rows with a uniform part share one number, the mean worth of arriving anywhere. Bring it up to date."""
     status = me.status[0]
@@ -79,7 +79,7 @@ def _move_mean(me: Learner) -> None:
             me.q[row] += me.rows[row].uniform_weight * change
 
 
-@kernel
+@subroutine
 def _sweep(me: Learner, threshold: float, sweeps: int, leaps: int) -> tuple[int, int]:
     """Gauss-Seidel sweeps, for changes that circulate. When they shrink geometrically, leap to the limit.
 
@@ -125,7 +125,7 @@ def _sweep(me: Learner, threshold: float, sweeps: int, leaps: int) -> tuple[int,
     return sweeps, leaps
 
 
-@kernel
+@subroutine
 def settle(me: Learner, threshold: float) -> None:
     """Bring every residual within `threshold`."""
     status = me.status[0]
@@ -161,20 +161,20 @@ def settle(me: Learner, threshold: float) -> None:
                 status.pending_head = state
 
 
-@inlined
+@subroutine
 def finest_threshold(me: Learner) -> float:
     settings, scale = me.settings[0], me.status[0].scale
     rounding = max(me.status[0].rounding, 1e-14 * scale / (1.0 - settings.discount))
     return max(rounding, scale * (TIE * (1.0 - settings.discount) / 4 if settings.exact else ROUGH_TOLERANCE))
 
 
-@inlined
+@subroutine
 def _slight(me: Learner, value: float) -> float:
     """A small part of what one step's delay costs at this value."""
     return 0.1 * (1.0 - me.settings[0].discount) * abs(value - me.status[0].lowest_value)
 
 
-@inlined
+@subroutine
 def _harmless_residual(me: Learner, state: int) -> float:
     """The largest residual that cannot change which action is best in `state`."""
     settings, status = me.settings[0], me.status[0]
@@ -195,7 +195,7 @@ def _harmless_residual(me: Learner, state: int) -> float:
     return harmless
 
 
-@kernel
+@subroutine
 def plan_for(me: Learner, state: int) -> None:
     """Make `q` rank the best actions of `state` as the optimal values of the current model do."""
     if not me.states[state].active:

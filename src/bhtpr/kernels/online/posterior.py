@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.online.calls import subroutine
 from bhtpr.kernels.online.memory import NONE, Learner, link_inbound, prior_count, unlink_all
 from bhtpr.kernels.online.outcomes import reward_belief
 from bhtpr.kernels.online.rows import commit_row
@@ -12,7 +12,7 @@ from bhtpr.kernels.online.rows import commit_row
 NEGLIGIBLE = 1e-6
 
 
-@kernel
+@subroutine
 def _draw_row(me: Learner, row: int, rng: np.random.Generator) -> None:
     """Gamma draws for the next states seen; for the uniform part, a stick broken over the row's atoms."""
     settings, n_atoms = me.settings[0], me.status[0].n_atoms
@@ -44,7 +44,7 @@ def _draw_row(me: Learner, row: int, rng: np.random.Generator) -> None:
         index = edge.next_in_row
 
 
-@kernel
+@subroutine
 def draw_model(me: Learner, rng: np.random.Generator) -> None:
     settings = me.settings[0]
     unlink_all(me)

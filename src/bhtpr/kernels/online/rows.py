@@ -1,12 +1,12 @@
 """Turning a row's model into the planner's terms, and the models of the paper's methods and of R-max."""
 
-from bhtpr.kernels.jit import inlined, kernel
+from bhtpr.kernels.online.calls import subroutine
 from bhtpr.kernels.online.memory import NONE, Learner, activate, prior_count
 from bhtpr.kernels.online.outcomes import prior_reward
 from bhtpr.kernels.online.planning import enqueue
 
 
-@inlined
+@subroutine
 def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float) -> None:
     index = me.rows[row].first_edge
     while index != NONE:
@@ -16,7 +16,7 @@ def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float)
         index = edge.next_in_row
 
 
-@inlined
+@subroutine
 def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, uniform: float) -> None:
     """Set `q` from a row whose edges hold probabilities; `stay` and `uniform` are the mass they lack.
 
@@ -49,7 +49,7 @@ def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, un
     enqueue(me, state)
 
 
-@kernel
+@subroutine
 def pooled_row(me: Learner, row: int) -> tuple[float, float, float]:
     """The posterior mean of Dirichlet(α/S + strength N_prior + N): with α = strength = 0, the MLE."""
     settings, entry = me.settings[0], me.rows[row]
@@ -68,7 +68,7 @@ def pooled_row(me: Learner, row: int) -> tuple[float, float, float]:
     return reward, 0.0, settings.concentration / mass
 
 
-@kernel
+@subroutine
 def optimistic_row(me: Learner, row: int) -> tuple[float, float, float]:
     """R-max: a pair is worth the most that anything can be until it has been tried often enough."""
     if me.rows[row].total >= me.settings[0].known_after:

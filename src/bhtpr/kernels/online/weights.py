@@ -2,7 +2,8 @@
 
 import math
 
-from bhtpr.kernels.evidence import (
+from bhtpr.kernels.online.calls import subroutine
+from bhtpr.kernels.online.evidence import (
     HYPOTHESES,
     UNRELATED,
     borrowed_fraction,
@@ -10,14 +11,13 @@ from bhtpr.kernels.evidence import (
     hypothesis_weights,
     split_posterior,
 )
-from bhtpr.kernels.jit import inlined, kernel
 from bhtpr.kernels.online.memory import OUTCOMES, TRANSITIONS, Learner, prior_count
 from bhtpr.kernels.online.outcomes import score_outcomes
 
 TOLERANCE = 0.02  # a change of weight that is worth rebuilding a state's other rows for at once
 
 
-@inlined
+@subroutine
 def score_transition(me: Learner, index: int) -> None:
     """Add a transition's log predictive ratios against "unrelated", before it is counted."""
     settings, edge = me.settings[0], me.edges[index]
@@ -34,7 +34,7 @@ def score_transition(me: Learner, index: int) -> None:
             fill_likelihoods(held.evidence[TRANSITIONS], held.likelihoods[TRANSITIONS])
 
 
-@inlined
+@subroutine
 def reweigh_state(me: Learner, state: int, always: bool) -> bool:
     """Adopt a state's current weights for planning if they have moved by the tolerance, and say so."""
     settings, moved = me.settings[0], False
@@ -56,7 +56,7 @@ def reweigh_state(me: Learner, state: int, always: bool) -> bool:
     return moved
 
 
-@kernel
+@subroutine
 def reweigh_all(me: Learner) -> None:
     """Update the posterior over splits, every state's weights, and each study's say in the reward prior."""
     learns_rewards, n_states = me.settings[0].learns_rewards, len(me.states)

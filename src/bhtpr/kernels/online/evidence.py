@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.jit import inlined, kernel
+from bhtpr.kernels.online.calls import subroutine
 
 SAME, SIMILAR, UNRELATED = 0, 1, 2
 HYPOTHESES = 3
@@ -19,7 +19,7 @@ _SUBSETS = (np.arange(1, 2**HYPOTHESES)[:, None] >> np.arange(HYPOTHESES)) & 1
 SPLITS = _SUBSETS / _SUBSETS.sum(axis=1, keepdims=True)
 
 
-@inlined
+@subroutine
 def borrowed_fraction(hypothesis: int, prior_total: float, similar_worth: float) -> float:
     """δ: the fraction of the previous study's observations of one pair that a hypothesis counts."""
     if hypothesis == UNRELATED:
@@ -27,7 +27,7 @@ def borrowed_fraction(hypothesis: int, prior_total: float, similar_worth: float)
     return similar_worth / prior_total if hypothesis == SIMILAR and prior_total > similar_worth else 1.0
 
 
-@kernel
+@subroutine
 def outcome_belief(
     mean: float, variance: float, observed_mean: float, observations: float, noise: float
 ) -> tuple[float, float]:
@@ -36,7 +36,7 @@ def outcome_belief(
     return mean + gain * (observed_mean - mean), variance * (1.0 - gain)
 
 
-@kernel
+@subroutine
 def outcome_log_evidence(
     mean: float, variance: float, observed_mean: float, observations: float, noise: float
 ) -> float:
@@ -47,7 +47,7 @@ def outcome_log_evidence(
     return -0.5 * (math.log(inflation) + observations * (observed_mean - mean) ** 2 / (noise * inflation))
 
 
-@inlined
+@subroutine
 def fill_likelihoods(log_evidence: np.ndarray, likelihoods: np.ndarray) -> None:
     """A state's (3,) likelihoods, as shares of the largest."""
     best = max(log_evidence[SAME], log_evidence[SIMILAR], log_evidence[UNRELATED])
@@ -56,7 +56,7 @@ def fill_likelihoods(log_evidence: np.ndarray, likelihoods: np.ndarray) -> None:
         likelihoods[hypothesis] = math.exp(gap) if gap < 0.0 else 1.0
 
 
-@inlined
+@subroutine
 def _joint(split: int, n_states: int, likelihoods: np.ndarray) -> tuple[float, float, float]:
     """Each hypothesis's share under a split, times its likelihood, times S + 3."""
     return (
@@ -66,12 +66,12 @@ def _joint(split: int, n_states: int, likelihoods: np.ndarray) -> tuple[float, f
     )
 
 
-@inlined
+@subroutine
 def is_untested(likelihoods: np.ndarray) -> bool:
     return likelihoods[SAME] == likelihoods[SIMILAR] == likelihoods[UNRELATED]
 
 
-@kernel
+@subroutine
 def split_posterior(likelihoods: np.ndarray, posterior: np.ndarray) -> None:
     """Fill `posterior` (one entry per row of SPLITS) from every state's likelihoods, shape (S, 3)."""
     best, total = -math.inf, 0.0
@@ -92,7 +92,7 @@ def split_posterior(likelihoods: np.ndarray, posterior: np.ndarray) -> None:
         posterior[split] /= total
 
 
-@inlined
+@subroutine
 def hypothesis_weights(
     likelihoods: np.ndarray, posterior: np.ndarray, n_states: int
 ) -> tuple[float, float, float]:
