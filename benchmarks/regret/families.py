@@ -65,6 +65,20 @@ def inventory(old=False):
     return bhtpr.MDP(transitions, profit, horizon=30)
 
 
+def maze(old=False):
+    """An 8x8 grid with a long way round its walls, and a short way that used to be closed."""
+    walls = [(2, y) for y in range(7) if old or y != 1] + [(5, y) for y in range(1, 8) if old or y != 5]
+    return worlds.gridworld(8, 0.15, walls)
+
+
+def traps(old=False):
+    """A 5x5 grid in which only the goal pays, and a trap ends the episode. Moves used to slip far less."""
+    world, goal = worlds.gridworld(5, 0.05 if old else 0.4), np.arange(25) == 24
+    return world.replace(
+        rewards=np.zeros((25, 4)), arrival_rewards=1.0 * goal, terminal=[7, 11, 14, 21, 24], horizon=60
+    )
+
+
 def rooms(old=False):
     """Two walls across a 9x9 grid. Their doors have moved, and the route is now half as long."""
     doors = [(8, 2), (0, 6)] if old else [(3, 2), (5, 6)]
@@ -145,6 +159,8 @@ TUNING = {
     "queue": (queue, 50, 0.5),
     "inventory": (inventory, 50, 3.0),
     "machine": (machine, 50, 1.0),
+    "maze": (maze, 50, 0.0),
+    "traps": (traps, 100, 0.0),
 }
 HELD_OUT = {
     "rooms": (rooms, 50, 0.0),
