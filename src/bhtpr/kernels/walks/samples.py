@@ -33,7 +33,9 @@ def count_steps(
 ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], np.ndarray]:
     """From sorted steps: their counts as CSR arrays, and each pair's reward count, mean and squares."""
     n_states = len(arrival_rewards)
-    distinct = np.count_nonzero(steps[1:] != steps[:-1]) + min(len(steps), 1)
+    distinct, previous = 0, -1
+    for step in steps:  # an array expression would take half a second more to compile
+        distinct, previous = distinct + (step != previous), step
     counts, next_states = np.zeros(distinct), np.empty(distinct, dtype=np.int32)
     indptr = np.zeros(len(rewards) + 1, dtype=np.int32)
     moments = np.zeros((3, len(rewards)))
