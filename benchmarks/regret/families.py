@@ -79,6 +79,24 @@ def traps(old=False):
     )
 
 
+def pits(old=False):
+    """A 6x6 grid whose pits cost fifty steps and lead back to the start. They used to lie elsewhere."""
+    cells = [3, 8, 19, 27] if old else [2, 9, 13, 22, 26]
+    falls = worlds.gridworld(6, 0.02).transitions[:, cells].sum(axis=1).reshape(36, 4)
+    return worlds.gridworld(6, 0.02, pits=cells).replace(rewards=-1 - 50 * falls)
+
+
+def lock(old=False):
+    """A combination lock: each right digit costs a little, and a wrong one starts again. One has changed."""
+    length = 10
+    code = np.random.default_rng(0).integers(3, size=length + 1)
+    code[length // 2] = (code[length // 2] + old) % 3
+    transitions = _dense(length + 1, 3, lambda at, digit: [(min(at + 1, length) * (digit == code[at]), 1.0)])
+    rewards = -0.002 * np.eye(3)[code]
+    rewards[length - 1, code[length - 1]] = 1.0
+    return bhtpr.MDP(transitions, rewards, terminal=[length], horizon=2 * length)
+
+
 def rooms(old=False):
     """Two walls across a 9x9 grid. Their doors have moved, and the route is now half as long."""
     doors = [(8, 2), (0, 6)] if old else [(3, 2), (5, 6)]
@@ -150,6 +168,34 @@ def cliff(old=False):
     return worlds.make("CliffWalkingSlippery-v1" if old else "CliffWalking-v1", horizon=100)
 
 
+def windy(old=False):
+    """The windy gridworld of Sutton and Barto, with gusts. The wind used to blow in other columns."""
+    wind, goal = np.roll([0, 0, 0, 1, 1, 1, 2, 2, 1, 0], -3 * old), 37
+
+    def outcomes(state, action):
+        y, x = divmod(state, 10)
+        right, up = [(0, 1), (0, -1), (-1, 0), (1, 0)][action]
+        for gust in (-1, 0, 1):
+            lift = wind[x] + gust * (wind[x] > 0)
+            yield 10 * np.clip(y + up + lift, 0, 6) + np.clip(x + right, 0, 9), 1 / 3
+
+    return bhtpr.MDP(_dense(70, 4, outcomes), -np.ones((70, 4)), start=30, terminal=[goal], horizon=100)
+
+
+def network(old=False):
+    """SysAdmin (Guestrin et al. 2003): reboot one of four computers in a ring. Faults used not to spread."""
+    running = (np.arange(16)[:, None] >> np.arange(4)) & 1
+
+    def outcomes(state, rebooted):
+        safe = np.roll(running[state], 1) | old
+        chances = np.where(running[state], np.where(safe, 0.9, 0.6), 0.05)
+        chances[rebooted : rebooted + 1] = 1.0
+        return enumerate(np.where(running, chances, 1 - chances).prod(axis=1))
+
+    rewards = np.add.outer(running.sum(axis=1), [-0.75] * 4 + [0.0])
+    return bhtpr.MDP(_dense(16, 5, outcomes), rewards, start=15, horizon=20)
+
+
 # By name: the family, its usual number of episodes, and the noise of its rewards where they are learned.
 TUNING = {
     "grid": (grid, 50, 0.0),
@@ -161,11 +207,19 @@ TUNING = {
     "machine": (machine, 50, 1.0),
     "maze": (maze, 50, 0.0),
     "traps": (traps, 100, 0.0),
+    "pits": (pits, 50, 0.0),
+    "lock": (lock, 100, 0.0),
 }
-HELD_OUT = {
+# Never tuned on, but their faults were studied, and suggested some of the tuning families.
+SEEN = {
     "rooms": (rooms, 50, 0.0),
     "fishery": (fishery, 50, 0.5),
     "DeepSea": (deep_sea, 100, 0.0),
     "FrozenLake": (lake, 100, 0.0),
     "CliffWalking": (cliff, 50, 0.0),
+}
+# First run when Mixture was final. Whoever studies a fault in one must move it to SEEN.
+FRESH = {
+    "windy grid": (windy, 50, 0.0),
+    "SysAdmin": (network, 50, 0.5),
 }

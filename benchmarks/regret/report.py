@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import bhtpr
-from benchmarks.regret.families import HELD_OUT
+from benchmarks.regret.families import FRESH, SEEN
 from benchmarks.regret.scenarios import LENGTHS, STUDIES, cases
 from benchmarks.regret.tune import SETTINGS, regrets
 from bhtpr.core.methods import method_from
@@ -16,7 +16,8 @@ PLOT = Path(__file__).parents[2] / "docs" / "images" / "regret.png"
 SEED, RESAMPLES = 2, 500
 # Short runs are noisier and cheaper, so they get more: (length, runs).
 SHORT, LONG = (4, 32), (100, 4)
-CASES = cases(HELD_OUT)
+CASES = cases(SEEN | FRESH)
+FAMILY = np.array([case.family for case in CASES])
 STUDY = np.array([case.study for case in CASES])
 AT = np.array(LENGTHS) - 1
 HEADINGS = [f"{length}×" for length in LENGTHS]
@@ -63,14 +64,16 @@ def print_table(header, rows):
 def print_tables(scores):
     ours, alone, paper = (scores[name] for name in ("Mixture", "Mixture, no study", "BHTPR, defaults"))
     greedy, studied = scores["ε-greedy, defaults"], STUDY != "none"
-    print_table(
-        ["Mixture ÷", *HEADINGS],
-        [
-            [name, *cells(geometric(ours / other, studied), intervals=True)]
-            for name, other in scores.items()
-            if name != "Mixture"
-        ],
-    )
+    for title, families in (("fresh", FRESH), ("seen", SEEN)):
+        chosen = studied & np.isin(FAMILY, list(families))
+        print_table(
+            [f"{title} families: Mixture ÷", *HEADINGS],
+            [
+                [name, *cells(geometric(ours / other, chosen), intervals=True)]
+                for name, other in scores.items()
+                if name != "Mixture"
+            ],
+        )
     print_table(
         ["gain from", *HEADINGS],
         [["exploration: no study ÷ ε-greedy", *cells(geometric(alone / greedy, ~studied))]]
@@ -79,11 +82,13 @@ def print_tables(scores):
             for kind in STUDIES[:-1]
         ],
     )
-    families = np.array([case.family for case in CASES])
-    print_table(
-        ["Mixture ÷ default BHTPR", *HEADINGS],
-        [[name, *cells(geometric(ours / paper, studied & (families == name)))] for name in HELD_OUT],
-    )
+    lengths = np.arange(1, LONG[0] + 1)
+    informed = np.array([case.score(case.unavoidable * case.episodes * lengths) for case in CASES])
+    rows = []
+    for name in SEEN | FRESH:
+        mixture, known = (cells(geometric(it / paper, studied & (name == FAMILY))) for it in (ours, informed))
+        rows.append([name, *(f"{ratio} ({least})" for ratio, least in zip(mixture, known, strict=True))])
+    print_table(["Mixture (the true model's plan) ÷ default BHTPR", *HEADINGS], rows)
     against = ours / np.where(studied[:, None], paper, greedy)
     wrong = np.where((STUDY == "wrong")[:, None], ours / alone, 0.0)
     for title, ratios, bound in (("over twice the paper's method", against, 2), ("wrong ÷ none", wrong, 1.3)):

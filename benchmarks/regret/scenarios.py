@@ -79,6 +79,14 @@ class Case:
         random = bhtpr.evaluate(world, uniform, horizon=world.horizon) @ world.start
         return 0.01 * (bhtpr.solve(world, horizon=world.horizon).start_value - random)
 
+    @cached_property
+    def unavoidable(self):
+        """An episode's regret under the best discounted policy, which ignores that time runs out."""
+        world = self.world
+        policy = bhtpr.solve(world, discount=0.99).policy
+        achieved = bhtpr.evaluate(world, policy, horizon=world.horizon) @ world.start
+        return bhtpr.solve(world, horizon=world.horizon).start_value - achieved
+
     def regret(self, method, length, runs, seed):
         """(runs, length): the regret so far, after each multiple of the usual number of episodes."""
         results = bhtpr.simulate(

@@ -20,7 +20,7 @@ def grid(kind, **axes):
 
 UNTRIED = ["stay", "uniform"]
 GRIDS = {
-    "Mixture": grid("mixture", optimism=[0.1, 0.2], exploration=[3.0, 10.0, 30.0]),
+    "Mixture": grid("mixture", optimism=[0.1, 0.2], exploration=[2.0, 4.0, 8.0]),
     "BHTPR": grid("bhtpr", untried=UNTRIED, epsilon=[0.02, 0.1, 0.5]),
     "ε-greedy": grid("epsilon-greedy", untried=UNTRIED, epsilon=[0.02, 0.1, 0.5]),
     "Dirichlet prior": grid("dirichlet", magnitude=[0.003, 0.05, 1.0], epsilon=[0.02, 0.2]),
