@@ -24,7 +24,7 @@ class Peer:
     def __init__(self, world, prior, seed, dense):
         n_states, n_actions = self.shape = world.rewards.shape
         self.world, self.dense, self.rng = world, dense, np.random.default_rng(seed)
-        self.advice = prior.policy_for(world.task, METHOD.discount).argmax(axis=1)
+        self.old_policy = prior.policy_for(world.task, METHOD.discount).argmax(axis=1)
         pairs = np.arange(n_states * n_actions)
         stay = sparse.csr_array((np.ones(len(pairs)), (pairs, pairs // n_actions)))
         rewards = (world.rewards * ~world.terminal[:, None]).ravel()
@@ -35,7 +35,7 @@ class Peer:
 
     def decide(self, state):
         if self.rng.random() < METHOD.initial_weight:
-            return self.advice[state]
+            return self.old_policy[state]
         if self.rng.random() < self.epsilon:
             return self.rng.integers(self.shape[1])
         return self.solution.sigma[state]

@@ -56,17 +56,29 @@ def test_the_plan_follows_the_documented_equations():
     agent.observe(0, 0, 1)
     new[0, 0, 1] += 1
 
-    weights, expected = agent.hypotheses[0], []
+    # Of the six pairs of the one row's four tries, two agree.
+    weights, agreement, expected = agent.hypotheses[0], (1 + 2 / 6) / 2, []
     for before, since in zip(old[0], new[0], strict=True):
         borrowed = np.array([1, 1 / before.sum(), 0])
         shares = weights / (0.1 + borrowed * before.sum() + since.sum())
         seen = shares @ (borrowed[:, None] * before + since)
-        gaps = prizes - seen @ prizes / seen.sum()
-        tilt = 0.2 * np.sqrt(np.log(122) * shares.sum() / (1 + shares.sum()))
-        tilted = seen * np.maximum(0, 1 + tilt * gaps / np.sqrt(seen @ gaps**2 / seen.sum()))
-        odds = 10 * np.sqrt(121) * max(weights[2], 0.1 / 1.1) * 0.5 ** since.sum() / 8
-        expected.append((tilted @ prizes * seen.sum() / tilted.sum() + odds * 4) / (1 + odds))
+        odds = 4 * np.sqrt(8 + 120) / 8 / ((1 + agreement * since.sum()) * (2 - weights[2])) ** 2
+        expected.append((seen @ prizes + odds * 4) / (1 + odds))
     np.testing.assert_allclose(agent.action_values[0], expected)
+
+
+def test_unseen_rewards_follow_the_documented_equations():
+    """Three actions that stay in the one state. Two have paid 0 and 1, and the third is untried."""
+    agent = bhtpr.Agent(bhtpr.Task(1, 3), bhtpr.Mixture(discount=0.0, optimism=0.0))
+    agent.observe(0, 0, 0, reward=0.0)
+    for _ in range(30):
+        agent.end_episode()
+    agent.observe(0, 1, 0, reward=1.0)
+
+    upside, untried_reward = 0.5, 1.0
+    odds, surprise = 4 * np.sqrt(3 + 30) / 3, upside * (1 + 30 * (1 / 3 + 1))
+    expected = untried_reward + surprise * odds / (1 + odds)
+    assert agent.action_values[0, 2] == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -90,12 +102,26 @@ def test_a_states_number_means_nothing(known):
 
 @pytest.mark.parametrize("learned", [True, False])
 @pytest.mark.parametrize(
-    ("family", "study"), [("grid", "hidden route"), ("chain", "hidden route"), ("RiverSwim", "changed")]
+    ("family", "study"),
+    [("grid", "hidden route"), ("chain", "hidden route"), ("maze", "changed"), ("RiverSwim", "changed")],
 )
 def test_hidden_routes_are_found(family, study, learned):
     case = scenarios.Case(family, *families.TUNING[family], learned, study)
     regret = case.regret(bhtpr.Mixture(), 20, runs=3, seed=0).mean(axis=0)
     assert (regret[-1] - regret[9]) / (10 * case.episodes) < 3 * case.floor
+
+
+def test_a_hidden_route_costs_less_than_twice_what_it_costs_bhtpr():
+    case = scenarios.Case("maze", *families.TUNING["maze"], True, "hidden route")
+    ours, paper = (case.regret(method, 4, 10, 0)[:, -1].mean() for method in (bhtpr.Mixture(), bhtpr.BHTPR()))
+    assert ours < 2 * paper
+
+
+@pytest.mark.parametrize(("family", "episodes"), [("RiverSwim", 1000), ("lock", 200)])
+def test_small_rewards_nearby_do_not_hide_a_far_prize(family, episodes):
+    world = families.TUNING[family][0]().replace(known_rewards=False)
+    results = bhtpr.simulate(world, {"it": bhtpr.Mixture()}, None, episodes, 10, workers=1)
+    assert results.returns["it"][:, -100:].mean() > 0.8 * results.optimum
 
 
 def test_a_right_study_is_never_paid_for_with_a_campaign():

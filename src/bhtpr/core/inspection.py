@@ -88,7 +88,7 @@ def study_of(me: Learner, task: Task) -> Prior:
 def model_of(me: Learner, task: Task) -> MDP:
     """Its estimate of the world, without optimism or posterior draws."""
     me = copied(me)
-    me.status["tilt"] = me.status["surprise_odds"] = 0.0
+    me.status["reward_bonus"] = me.status["surprise_odds"] = 0.0
     if me.settings["model"][0] != memory.AVERAGED:
         me.settings["model"] = memory.POOLED
     rebuild(me, 0, len(me.rows))

@@ -106,9 +106,8 @@ class Mixture(Method):
         use_prior: False ignores the previous study, which shows what exploration alone achieves.
         concentration: α, the mass per row that is spread over all next states.
         similar_worth: m, how many samples of a row the previous study is worth if it is only similar.
-        optimism: how far each row is tilted towards better outcomes, in posterior standard deviations.
-        exploration: the odds, times states × actions, that an untried row leads to the best state.
-        surprise_decay: what each try of a row multiplies those odds by.
+        optimism: β, the bonus of a learned reward, in posterior standard deviations.
+        exploration: c, the odds that an untried row leads to the best state, times √(states × actions).
         different_outcome_scales: the previous study's outcome has other units, or another zero.
     """
 
@@ -116,9 +115,8 @@ class Mixture(Method):
     use_prior: bool = True
     concentration: PositiveMass = 0.1
     similar_worth: PositiveMass = 1.0
-    optimism: float = Field(default=0.2, ge=0.0, le=100.0)
-    exploration: Mass = 10.0
-    surprise_decay: float = Field(default=0.5, ge=0.0, lt=1.0)
+    optimism: float = Field(default=0.1, ge=0.0, le=100.0)
+    exploration: Mass = 4.0
     planning_budget: Steps | None = 1000
     different_outcome_scales: bool = False
 

@@ -29,8 +29,8 @@ WeightingRule = Callable[[Any, Episode], Any]
 def current_episode(me: Learner) -> Episode:
     path = me.path[: me.status["path_length"][0]]
     edges = me.edges[path["edge"]]
-    states, actions = np.divmod(edges["row"], me.settings["n_actions"][0])
-    return Episode(states, actions, edges["target"].copy(), path["reward"].copy())
+    states, actions = np.divmod(edges["row"].astype(int), me.settings["n_actions"][0])
+    return Episode(states, actions, edges["target"].astype(int), path["reward"].copy())
 
 
 def checked_weights(weights: Any, shape: tuple[int, ...], name: str) -> np.ndarray:

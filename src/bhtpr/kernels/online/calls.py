@@ -7,6 +7,7 @@ again for each width of integer passed to it and at each level of callers above 
 from functools import cache, partial, update_wrapper
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import types
 from numba.core import cgutils, codegen, compiler, imputils
 from numba.core.registry import cpu_target
@@ -22,7 +23,7 @@ from numba.extending import (
     unbox,
 )
 
-from bhtpr.kernels.jit import Function, kernel
+from bhtpr.kernels.jit import Function, allocating_kernel, kernel
 
 Class = TypeVar("Class", bound=type)
 
@@ -39,12 +40,14 @@ class _LinkedLibrary(codegen.JITCodeLibrary):
 
 def subroutine(function: Function) -> Function:
     """Like `kernel`, but compiled as a part of any kernel that calls it. Integer arguments become int64."""
+    from_python = allocating_kernel if np.random.Generator in function.__annotations__.values() else kernel
     # Numba would recognise a bare dispatcher, and call it in its own way.
-    handle = update_wrapper(partial(kernel(function)), function)
+    handle = update_wrapper(partial(from_python(function)), function)
 
     @cache
     def compiled(arguments: tuple[Any, ...]) -> Any:
-        flags, target = compiler.Flags(), cpu_target.target_context
+        flags: Any = compiler.Flags()
+        target = cpu_target.target_context
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.nrt, flags.error_model = False, "numpy"
         library = _LinkedLibrary(target.codegen(), function.__name__)
@@ -105,7 +108,7 @@ def _unbox(reference: _Reference, value: Any, call: Any) -> NativeValue:
 class _FieldTypes(templates.AttributeTemplate):
     key = _Reference
 
-    def generic_resolve(self, reference: _Reference, name: str) -> Any:
+    def generic_resolve(self, reference: _Reference, name: str) -> Any:  # type: ignore[override]
         return reference.target[reference.target.fields.index(name)]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from bhtpr.kernels.jit import allocating_kernel
 from bhtpr.kernels.online.acting import choose_action
+from bhtpr.kernels.online.calls import subroutine
 from bhtpr.kernels.online.learning import draw_ahead, end_episode, fill_weights, observe
 from bhtpr.kernels.online.memory import Learner, Sparse
 from bhtpr.kernels.online.model import update_model
@@ -29,7 +30,7 @@ class Record(NamedTuple):
     mean_weights: np.ndarray
 
 
-@allocating_kernel
+@subroutine
 def take_step(world: World, state: int, action: int, rng: np.random.Generator) -> tuple[int, float]:
     transitions = world.transitions
     row = state * world.rewards.shape[1] + action

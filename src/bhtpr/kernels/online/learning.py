@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.jit import allocating_kernel
 from bhtpr.kernels.online.calls import subroutine
 from bhtpr.kernels.online.evidence import SAME, hypothesis_weights, is_untested, split_posterior
 from bhtpr.kernels.online.memory import (
@@ -167,7 +166,7 @@ def end_episode(me: Learner, previous: Sparse) -> None:
     status.draw_due = settings.model == SAMPLED or settings.following == REUSED
 
 
-@allocating_kernel
+@subroutine
 def draw_ahead(me: Learner, rng: np.random.Generator) -> None:
     """Make the draws that hold for many steps: a model, or whether this episode reuses the old policy."""
     settings, status = me.settings[0], me.status[0]

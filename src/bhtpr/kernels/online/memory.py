@@ -24,14 +24,17 @@ CONSTANT, TESTED, REUSED = 0, 1, 2
 TRANSITIONS, OUTCOMES = 0, 1
 
 
-def _record(floats: str = "", integers: str = "", indexes: str = "", flags: str = "") -> np.dtype:
-    groups = ((floats, "f8"), (integers, "i8"), (indexes, "i4"), (flags, "?"))
+def _record(
+    floats: str = "", integers: str = "", indexes: str = "", pointers: str = "", flags: str = ""
+) -> np.dtype:
+    """Indexes are unsigned, which spares a test for negative ones. A pointer is negative if it is NONE."""
+    groups = ((floats, "f8"), (integers, "i8"), (indexes, "u4"), (pointers, "i4"), (flags, "?"))
     return np.dtype([(name, kind) for names, kind in groups for name in names.split()], align=True)
 
 
 SETTINGS = _record(
     floats="""discount epsilon decay smoothing pseudocount strength concentration similar_worth
-    optimism exploration surprise_decay step_decay greediness known_after max_reward planning_budget""",
+    optimism exploration step_decay greediness known_after max_reward planning_budget""",
     integers="model following n_actions replan_every resample_every",
     flags="""learns_rewards exact uniform_untried equal_exploration fading_pseudocount
     different_outcome_scales own_test""",
@@ -43,7 +46,7 @@ STATUS = _record(
             "scale largest_reward centre untried_reward spread noise ending_noise",  # rewards
             "backlog rounding ceiling step_cost lowest_value highest_value credit",  # the planner's bounds
             "mean_arrival mean_lag mean_share",  # the worth of a uniformly drawn next state
-            "best_worth best_ending surprise_odds tilt",  # Mixture
+            "best_worth best_ending surprise_odds agreement reward_bonus unseen_reward",  # Mixture
         )
     ),
     integers="""steps episodes reuse_episodes path_length n_edges n_links n_atoms active_size
@@ -52,15 +55,16 @@ STATUS = _record(
 )
 STATE = _record(
     floats="value kept_value arrival last_change log_odds initial_log_odds",
-    indexes="first_link n_links next_queued next_pending next_active",
+    indexes="first_link n_links",
+    pointers="next_queued next_pending next_active",
     flags="terminal has_policy has_counts queued pending active",
 )
 ROW = _record(
     floats="total uniform_weight stay planned_reward reward outcomes squares",
-    indexes="first_edge next_stale",
+    pointers="first_edge next_stale",
     flags="available can_end has_ended stale",
 )
-EDGE = _record(floats="weight count", indexes="cell row source target next_in_row slot")
+EDGE = _record(floats="weight count", indexes="row source target", pointers="cell next_in_row slot")
 LINK = _record(floats="weight", indexes="row source")
 LINKS_PER_EDGE = 4  # blocks double and are never reused, which at worst takes this much room
 STEP = _record(floats="reward log_odds", indexes="edge")
@@ -106,7 +110,7 @@ class Sparse(NamedTuple):
 def prior_count(me: Learner, study: int, index: int) -> float:
     """How often a previous study saw the transition of an edge."""
     cell = me.edges[index].cell
-    return 0.0 if cell == NONE else me.study_counts[study, cell]
+    return 0.0 if cell < 0 else me.study_counts[study, cell]
 
 
 @subroutine
@@ -135,7 +139,7 @@ def link_inbound(me: Learner, index: int) -> None:
     edge.slot = NONE
     if edge.target == edge.source or target.terminal:
         return
-    used = target.n_links
+    used = np.int64(target.n_links)
     if used == 0 or (used >= 4 and used & (used - 1) == 0):
         for slot in range(used):
             me.links[status.n_links + slot] = me.links[target.first_link + slot]

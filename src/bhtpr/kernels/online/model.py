@@ -89,7 +89,7 @@ def _reset_values(me: Learner) -> None:
 def _best_worth(me: Learner) -> float:
     """The best state's worth in a plan without optimism, which would otherwise feed on itself."""
     status = me.status[0]
-    status.tilt = status.surprise_odds = status.mean_arrival = status.mean_lag = 0.0
+    status.reward_bonus = status.surprise_odds = status.mean_arrival = status.mean_lag = 0.0
     for state in range(len(me.states)):
         me.states[state].kept_value = me.states[state].value
         status.mean_arrival += worth_of(me, state) / len(me.states)
@@ -105,16 +105,19 @@ def _best_worth(me: Learner) -> float:
 
 
 @subroutine
-def _revise_mixture(me: Learner) -> None:
+def _revise_mixture(me: Learner) -> bool:
+    """Update the weights and the optimism, and say whether the best worth is the prize of an ending."""
     status, best = me.status[0], best_state(me)
     reweigh_all(me)
     # A terminal state's worth owes nothing to optimism, so if it is the best there is nothing to solve.
     known = me.states[best].terminal and (not status.reset_due or worth_of(me, best) >= status.highest_value)
-    set_optimism(me, worth_of(me, best) if known else _best_worth(me))
+    best_worth = worth_of(me, best) if known else _best_worth(me)
+    set_optimism(me, best_worth)
     rebuild(me, 0, len(me.rows))
     if not known:
         # Surprises are compared with the values' level, which rough planning lets drift.
         settle(me, COARSE_TOLERANCE * status.scale)
+    return known or status.best_ending >= best_worth
 
 
 @subroutine
@@ -128,15 +131,17 @@ def _revise(me: Learner) -> None:
     if status.reset_due:
         _reset_values(me)
         status.draw_due |= settings.model == SAMPLED
+    wait = status.steps
     if settings.model == AVERAGED:
-        _revise_mixture(me)
+        # An error in an estimated best worth is repeated over the whole discounted future, so mend it sooner.
+        wait = wait if _revise_mixture(me) else wait // 3
     elif settings.model != SAMPLED:
         rebuild(me, 0, len(me.rows))
     status.credit, status.plan_is_free = max(credit, 0.0), True
     status.reset_due = False
     # Ever more rarely, and never more often than its cost warrants.
     size = status.n_edges + len(me.rows) * (settings.model == AVERAGED)
-    status.next_revision_step = status.steps + 2 + max(status.steps, size // 100)
+    status.next_revision_step = status.steps + 2 + max(wait, size // 100)
     status.next_revision_episode = status.episodes + 50 + status.episodes // 10
 
 

@@ -69,7 +69,10 @@ def _match_scales(me: Learner, study: int) -> None:
 
 @subroutine
 def _moments(me: Learner, ending_weight: float) -> tuple[float, float, float, float]:
-    """Over rows with outcomes: the usual mean, a good one, their variance, and the variance within rows."""
+    """Over rows with outcomes: the usual mean, a good one, their variance, and the variance within rows.
+
+    Rows that can end count `ending_weight` each. It also raises `status.scale` to the largest weighted mean.
+    """
     status = me.status[0]
     rows = centre = between = within = freedom = 0.0
     highest = -math.inf

@@ -1,6 +1,6 @@
 """Replanning that does only the work needed to be sure of one state's best actions.
 
-`q` is always exact for the current values V, so a state's Bellman residual is max q - V. Moving a value
+`q` is always exact for the current values V, so a state's Bellman residual is max q - V. Changing a value
 pushes the change into the rows that lead there. Residuals too small to matter yet are left pending, and
 `backlog` bounds them. With residuals of at most ρ, no q is further from its optimum than ρ times the
 expected number of discounted steps left, so planning stops once the best action leads by more than that.
@@ -20,7 +20,7 @@ TIE = 1e-9  # of the largest reward: actions closer than this are equally good
 ROUGH_TOLERANCE = 1e-6  # of the largest reward: enough where the model is itself a guess or a draw
 COARSE_TOLERANCE = 1e-3  # of the largest reward: enough for a plan that only measures optimism
 ROUGH_SHARE = 0.5  # of the best action's lead: the residual that rough planning leaves
-MAX_LEAPS = 40
+MAX_EXTRAPOLATIONS = 40
 EXHAUSTED = 50.0  # sweeps that should have shrunk a residual by e^50 leave nothing but rounding
 
 
@@ -47,28 +47,27 @@ def enqueue(me: Learner, state: int) -> None:
 
 
 @subroutine
-def _move(me: Learner, state: int, value: float, notify: bool) -> None:
+def _set_value(me: Learner, state: int, value: float, notify: bool) -> None:
     status, entry = me.status[0], me.states[state]
     change = value - entry.value
     entry.value = value
     status.mean_lag += status.mean_share * change
     status.credit -= entry.n_links
-    # Unsigned indexes spare a test for negative ones in the learner's innermost loop.
-    q, links, first, margin = me.q, me.links, np.uint32(entry.first_link), 2.0 * status.backlog
-    for slot in range(np.uint64(first), np.uint64(first) + np.uint64(entry.n_links)):
-        link = links[slot]
-        before = q[np.uint32(link.row)]
+    margin = 2.0 * status.backlog
+    for slot in range(entry.first_link, entry.first_link + entry.n_links):
+        link = me.links[slot]
+        before = me.q[link.row]
         after = before + link.weight * change
-        q[np.uint32(link.row)] = after
+        me.q[link.row] = after
         # A row that is not the best, before or after, leaves its state's residual as it was.
         if notify:
-            source = me.states[np.uint32(link.source)]
+            source = me.states[link.source]
             if (max(before, after) >= source.value - margin) & (not source.queued):
                 enqueue(me, link.source)
 
 
 @subroutine
-def _move_mean(me: Learner) -> None:
+def _update_mean(me: Learner) -> None:
     """Rows with a uniform part share one number, the mean worth of arriving anywhere. Bring it up to date."""
     status = me.status[0]
     change, status.mean_lag = status.mean_lag, 0.0
@@ -80,8 +79,8 @@ def _move_mean(me: Learner) -> None:
 
 
 @subroutine
-def _sweep(me: Learner, threshold: float, sweeps: int, leaps: int) -> tuple[int, int]:
-    """Gauss-Seidel sweeps, for changes that circulate. When they shrink geometrically, leap to the limit.
+def _sweep(me: Learner, threshold: float, sweeps: int, extrapolations: int) -> tuple[int, int]:
+    """Gauss-Seidel sweeps, for changes that circulate. When they shrink geometrically, extrapolate.
 
     The counts run on through all calls of one `settle`, and guarantee that it ends.
     """
@@ -98,9 +97,9 @@ def _sweep(me: Learner, threshold: float, sweeps: int, leaps: int) -> tuple[int,
             overlap += change * entry.last_change
             entry.last_change = change
             if abs(change) > 0.01 * threshold:
-                _move(me, state, entry.value + change, False)
+                _set_value(me, state, entry.value + change, False)
             state = entry.next_active
-        _move_mean(me)
+        _update_mean(me)
         sweeps += 1
         status.credit -= status.active_size
         if sweeps * (1.0 - discount) > EXHAUSTED:
@@ -110,19 +109,19 @@ def _sweep(me: Learner, threshold: float, sweeps: int, leaps: int) -> tuple[int,
         ratio = min(overlap / previous_norm, discount) if previous_norm > 0.0 else 0.0
         misfit = 1.0 - overlap * overlap / (norm * previous_norm) if ratio > 0.5 else 1.0
         previous_norm = norm
-        if misfit < 0.25 * (1.0 - ratio) ** 2 and leaps < MAX_LEAPS:
-            leaps, sweeps, previous_norm = leaps + 1, 0, 0.0
+        if misfit < 0.25 * (1.0 - ratio) ** 2 and extrapolations < MAX_EXTRAPOLATIONS:
+            extrapolations, sweeps, previous_norm = extrapolations + 1, 0, 0.0
             state = status.active_head
             while state != NONE:
                 entry = me.states[state]
-                _move(me, state, entry.value + entry.last_change * ratio / (1.0 - ratio), False)
+                _set_value(me, state, entry.value + entry.last_change * ratio / (1.0 - ratio), False)
                 state = entry.next_active
-            _move_mean(me)
+            _update_mean(me)
     state = status.active_head
     while state != NONE:
         enqueue(me, state)
         state = me.states[state].next_active
-    return sweeps, leaps
+    return sweeps, extrapolations
 
 
 @subroutine
@@ -135,13 +134,13 @@ def settle(me: Learner, threshold: float) -> None:
             enqueue(me, status.pending_head)
             status.pending_head = me.states[status.pending_head].next_pending
         status.backlog = 0.0
-    backups = sweeps = leaps = 0
+    backups = sweeps = extrapolations = 0
     while True:
         state = status.queue_head
         if state == NONE and status.uses_mean * abs(status.mean_lag) <= threshold:
             return
         if state == NONE or backups * me.settings[0].n_actions > 2 * status.active_size:
-            sweeps, leaps = _sweep(me, threshold, sweeps, leaps)
+            sweeps, extrapolations = _sweep(me, threshold, sweeps, extrapolations)
             backups, threshold = 0, max(threshold, status.rounding)
             continue
         entry = me.states[state]
@@ -151,7 +150,7 @@ def settle(me: Learner, threshold: float) -> None:
         best = best_q(me, state)
         residual = best - entry.value
         if abs(residual) > threshold:
-            _move(me, state, best, True)
+            _set_value(me, state, best, True)
             backups += entry.active
         elif residual != 0.0:
             status.backlog = max(status.backlog, abs(residual))
@@ -169,7 +168,7 @@ def finest_threshold(me: Learner) -> float:
 
 
 @subroutine
-def _slight(me: Learner, value: float) -> float:
+def _negligible(me: Learner, value: float) -> float:
     """A small part of what one step's delay costs at this value."""
     return 0.1 * (1.0 - me.settings[0].discount) * abs(value - me.status[0].lowest_value)
 
@@ -186,7 +185,7 @@ def _harmless_residual(me: Learner, state: int) -> float:
     if math.isinf(lead):
         return math.inf
     if not settings.exact:
-        return max(ROUGH_SHARE * lead, _slight(me, best))
+        return max(ROUGH_SHARE * lead, _negligible(me, best))
     harmless = lead * (1.0 - settings.discount) / (4.0 if settings.uniform_untried else 2.0)
     # Measured down from `ceiling`, every step costs at least `step_cost`, so a value near the ceiling
     # has few steps left: errors are within ρ / (step_cost - ρ) of the distance from the ceiling.
@@ -218,5 +217,5 @@ def plan_for(me: Learner, state: int) -> None:
     # states that are acted in, as real-time dynamic programming does, wears any such loop down.
     if in_debt or not me.settings[0].exact:
         best = best_q(me, state)
-        if abs(best - me.states[state].value) > _slight(me, best):
-            _move(me, state, best, True)
+        if abs(best - me.states[state].value) > _negligible(me, best):
+            _set_value(me, state, best, True)

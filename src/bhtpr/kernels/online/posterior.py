@@ -25,7 +25,7 @@ def _draw_row(me: Learner, row: int, rng: np.random.Generator) -> None:
         index = edge.next_in_row
     stick = rng.standard_gamma(settings.concentration) if mass > 0.0 else 1.0
     mass += stick
-    while index != NONE:
+    while index >= 0:
         edge = me.edges[index]
         edge.weight = stick
         if stick > NEGLIGIBLE * mass:
@@ -35,7 +35,7 @@ def _draw_row(me: Learner, row: int, rng: np.random.Generator) -> None:
         stick -= edge.weight
         index = edge.next_in_row
     index = me.rows[row].first_edge
-    while index != NONE:
+    while index >= 0:
         edge = me.edges[index]
         edge.weight /= mass
         edge.slot = NONE

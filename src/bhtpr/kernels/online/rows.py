@@ -9,7 +9,7 @@ from bhtpr.kernels.online.planning import enqueue
 @subroutine
 def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float) -> None:
     index = me.rows[row].first_edge
-    while index != NONE:
+    while index >= 0:
         edge = me.edges[index]
         borrowed = prior_count(me, 0, index) if per_prior_count > 0.0 else 0.0
         edge.weight = per_count * edge.count + per_prior_count * borrowed
@@ -25,7 +25,7 @@ def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, un
     discount, entry = me.settings[0].discount, me.rows[row]
     worth = reward + stay * me.states[state].arrival + uniform * me.status[0].mean_arrival
     index = entry.first_edge
-    while index != NONE:
+    while index >= 0:
         edge = me.edges[index]
         target = me.states[edge.target]
         worth += edge.weight * target.arrival
@@ -36,7 +36,7 @@ def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, un
         index = edge.next_in_row
     repeats = 1.0 / (1.0 - discount * stay)
     index = entry.first_edge
-    while index != NONE:
+    while index >= 0:
         edge = me.edges[index]
         if edge.slot != NONE:
             me.links[me.states[edge.target].first_link + edge.slot].weight = edge.weight * discount * repeats
