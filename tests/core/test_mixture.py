@@ -169,10 +169,12 @@ def test_rough_planning_does_not_circle():
     assert steps[:, -1].max() < world.horizon / 2
 
 
-def test_a_large_world_is_not_mistaken_for_one_with_teleports():
-    world = worlds.gridworld(100)
-    results = bhtpr.simulate(world, {"it": bhtpr.Mixture()}, worlds.previous_study(world), 3, 1)
-    assert results.steps["it"].max() < 1.2 * 198
+@pytest.mark.parametrize(("slip", "samples"), [(0.0, 20), (0.1, 5)])
+def test_a_large_world_is_not_mistaken_for_one_with_teleports(slip, samples):
+    world = worlds.gridworld(100, slip)
+    prior = worlds.previous_study(world, samples=samples)
+    results = bhtpr.simulate(world, {"it": bhtpr.Mixture()}, prior, 3, 1)
+    assert results.steps["it"].max() < 1.2 * 198 / (1 - slip)
 
 
 def bandit_study(means, noise=1.0):

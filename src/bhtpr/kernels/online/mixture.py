@@ -14,6 +14,8 @@ from bhtpr.kernels.online.outcomes import reward_belief
 from bhtpr.kernels.online.planning import COARSE_TOLERANCE
 from bhtpr.kernels.online.rows import weigh_edges
 
+# In rows. Beyond it the first odds fall faster, or they would outweigh a far goal's discounted prize.
+LARGE_WORLD = 2000
 _TINY = 1e-100  # keeps the odds of a certainty finite
 
 
@@ -56,7 +58,8 @@ def _agreement(me: Learner) -> float:
 def set_optimism(me: Learner, best_worth: float) -> None:
     """Set the odds and the worth of a surprise, and a learned reward's bonus, for the episodes so far."""
     settings, status = me.settings[0], me.status[0]
-    status.surprise_odds = settings.exploration * math.sqrt(len(me.rows) + status.episodes) / len(me.rows)
+    head_start = min(len(me.rows), LARGE_WORLD**2 / len(me.rows))
+    status.surprise_odds = settings.exploration * math.sqrt(head_start + status.episodes) / len(me.rows)
     status.best_worth, status.agreement = best_worth, _agreement(me)
     if settings.learns_rewards:
         status.reward_bonus = settings.optimism * math.sqrt(math.log(2.0 + status.episodes))
