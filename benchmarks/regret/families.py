@@ -218,7 +218,7 @@ SEEN = {
     "FrozenLake": (lake, 100, 0.0),
     "CliffWalking": (cliff, 50, 0.0),
 }
-# First run when Mixture was final. Move one to SEEN before changing Mixture for a fault in it.
+# Nothing in Mixture was chosen on these. Move one to SEEN before changing Mixture for a fault in it.
 FRESH = {
     "windy grid": (windy, 50, 0.0),
     "SysAdmin": (network, 50, 0.5),

@@ -76,7 +76,7 @@ def test_unseen_rewards_follow_the_documented_equations():
     agent.observe(0, 1, 0, reward=1.0)
 
     upside, untried_reward = 0.5, 1.0
-    odds, surprise = 4 * np.sqrt(3 + 30) / 3, upside * (1 + 30 * (1 / 3 + 1))
+    odds, surprise = 4 * np.sqrt(3 + 30) / 3, upside * (1 + 30 / 3)
     expected = untried_reward + surprise * odds / (1 + odds)
     assert agent.action_values[0, 2] == pytest.approx(expected, rel=1e-4)
 
@@ -117,10 +117,10 @@ def test_a_hidden_route_costs_less_than_twice_what_it_costs_bhtpr():
     assert ours < 2 * paper
 
 
-@pytest.mark.parametrize(("family", "episodes"), [("RiverSwim", 1000), ("lock", 200)])
-def test_small_rewards_nearby_do_not_hide_a_far_prize(family, episodes):
+@pytest.mark.parametrize("family", ["RiverSwim", "lock"])
+def test_small_rewards_nearby_do_not_hide_a_far_prize(family):
     world = families.TUNING[family][0]().replace(known_rewards=False)
-    results = bhtpr.simulate(world, {"it": bhtpr.Mixture()}, None, episodes, 10, workers=1)
+    results = bhtpr.simulate(world, {"it": bhtpr.Mixture()}, None, 1000, 10, workers=1)
     assert results.returns["it"][:, -100:].mean() > 0.8 * results.optimum
 
 

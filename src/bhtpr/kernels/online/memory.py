@@ -46,7 +46,7 @@ STATUS = _record(
             "scale largest_reward centre untried_reward spread noise ending_noise",  # rewards
             "backlog rounding ceiling step_cost lowest_value highest_value credit",  # the planner's bounds
             "mean_arrival mean_lag mean_share",  # the worth of a uniformly drawn next state
-            "best_worth best_ending surprise_odds agreement reward_bonus unseen_reward",  # Mixture
+            "best_worth best_ending surprise_odds agreement reward_bonus",  # Mixture
         )
     ),
     integers="""steps episodes reuse_episodes path_length n_edges n_links n_atoms active_size

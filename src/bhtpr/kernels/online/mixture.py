@@ -66,9 +66,8 @@ def set_optimism(me: Learner, best_worth: float) -> None:
         # Not the spread of rewards, which a few large penalties widen without promising anything.
         upside = max(status.untried_reward - status.centre, COARSE_TOLERANCE * status.scale)
         # A reward not yet seen may dwarf all that have been, and a goal's prize is in no state's worth.
-        status.unseen_reward = upside * status.episodes
-        status.best_worth = max(best_worth, status.best_ending) + upside
-        status.best_worth += status.unseen_reward * _untried_share(me)
+        unseen_reward = upside * (1.0 + status.episodes * _untried_share(me))
+        status.best_worth = max(best_worth, status.best_ending) + unseen_reward
 
 
 @subroutine
@@ -120,6 +119,9 @@ def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float]:
     """Set a row's edges, and give its reward and the mass of the outcomes not yet seen."""
     settings, status, entry = me.settings[0], me.status[0], me.rows[row]
     reward = _averaged_reward(me, state, row) if settings.learns_rewards else entry.reward
+    if entry.first_edge < 0:  # most rows of a large world, where the rest comes to this
+        ordinary = 1.0 / (1.0 + status.surprise_odds)
+        return reward + status.best_worth * (1.0 - ordinary), ordinary
     total_odds, per_count, borrowed_tries = 1.0, 1.0 / (settings.concentration + entry.total), 0.0
     for study in range(len(me.studies)):
         related, added, _ = _borrowing(me, study, state, row)
@@ -146,5 +148,4 @@ def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float]:
     if settings.learns_rewards and entry.can_end and reward > status.untried_reward:
         # This reward includes a prize for ending, which must not be paid on mass that goes elsewhere.
         reward = status.untried_reward + (reward - status.untried_reward) * (ordinary - unseen)
-    surprise = status.best_worth + (status.unseen_reward / total_odds if entry.total == 0.0 else 0.0)
-    return reward + surprise * (1.0 - ordinary), unseen
+    return reward + status.best_worth * (1.0 - ordinary), unseen
