@@ -43,7 +43,8 @@ def test_the_demo_trusts_the_study_only_where_it_is_right(command, tmp_path):
     ("name", "options", "least"),
     [
         ("FrozenLake-v1", ["--previous", "logged", "--episodes", 300], 0.5),  # Optimal 0.74, random 0.01.
-        ("CliffWalking-v1", ["--previous", "generated", "--learn-rewards"], -25),  # Optimal -13.
+        # Optimal -13. It still tests the cliff now and then, and one fall would decide a mean of three runs.
+        ("CliffWalking-v1", ["--previous", "generated", "--learn-rewards", "--runs", 100], -25),
         (TAXI, ["--episodes", 600], 0),  # Optimal 7.9, random about -770.
     ],
 )
