@@ -7,9 +7,9 @@ from bhtpr.core.mdp import MDP
 from bhtpr.core.prior import Prior
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
-from bhtpr.kernels.evidence import HYPOTHESES, SPLITS
 from bhtpr.kernels.online import memory
 from bhtpr.kernels.online.acting import decide
+from bhtpr.kernels.online.evidence import HYPOTHESES, SPLITS
 from bhtpr.kernels.online.learning import draw_ahead, fill_weights
 from bhtpr.kernels.online.memory import Learner
 from bhtpr.kernels.online.model import rebuild
@@ -88,7 +88,7 @@ def study_of(me: Learner, task: Task) -> Prior:
 def model_of(me: Learner, task: Task) -> MDP:
     """Its estimate of the world, without optimism or posterior draws."""
     me = copied(me)
-    me.status["tilt"] = me.status["surprise_odds"] = 0.0
+    me.status["reward_bonus"] = me.status["surprise_odds"] = 0.0
     if me.settings["model"][0] != memory.AVERAGED:
         me.settings["model"] = memory.POOLED
     rebuild(me, 0, len(me.rows))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.jit import kernel
+from bhtpr.kernels.online.calls import subroutine
 from bhtpr.kernels.online.memory import (
     ATOMS,
     AVERAGED,
@@ -23,7 +23,7 @@ from bhtpr.kernels.online.rows import commit_row, optimistic_row, pooled_row
 from bhtpr.kernels.online.weights import reweigh_all, reweigh_state
 
 
-@kernel
+@subroutine
 def rebuild(me: Learner, first_row: int, end_row: int) -> None:
     settings = me.settings[0]
     for row in range(first_row, end_row):
@@ -40,7 +40,7 @@ def rebuild(me: Learner, first_row: int, end_row: int) -> None:
             commit_row(me, state, row, reward, stay, uniform)
 
 
-@kernel
+@subroutine
 def _bound_values(me: Learner) -> None:
     """From known rewards: their size, and the planner's bound on how many steps a value can have left."""
     status, discount = me.status[0], me.settings[0].discount
@@ -67,7 +67,7 @@ def _bound_values(me: Learner) -> None:
             status.step_cost = 0.0
 
 
-@kernel
+@subroutine
 def _reset_values(me: Learner) -> None:
     """Start from below: good news then spreads in one pass, where bad news would take hundreds."""
     status, discount = me.status[0], me.settings[0].discount
@@ -85,11 +85,11 @@ def _reset_values(me: Learner) -> None:
         status.mean_arrival += (entry.arrival + discount * entry.value) / len(me.states)
 
 
-@kernel
+@subroutine
 def _best_worth(me: Learner) -> float:
     """The best state's worth in a plan without optimism, which would otherwise feed on itself."""
     status = me.status[0]
-    status.tilt = status.surprise_odds = status.mean_arrival = status.mean_lag = 0.0
+    status.reward_bonus = status.surprise_odds = status.mean_arrival = status.mean_lag = 0.0
     for state in range(len(me.states)):
         me.states[state].kept_value = me.states[state].value
         status.mean_arrival += worth_of(me, state) / len(me.states)
@@ -104,20 +104,23 @@ def _best_worth(me: Learner) -> float:
     return worth
 
 
-@kernel
-def _revise_mixture(me: Learner) -> None:
+@subroutine
+def _revise_mixture(me: Learner) -> bool:
+    """Update the weights and the optimism, and say whether the best worth is the prize of an ending."""
     status, best = me.status[0], best_state(me)
     reweigh_all(me)
     # A terminal state's worth owes nothing to optimism, so if it is the best there is nothing to solve.
     known = me.states[best].terminal and (not status.reset_due or worth_of(me, best) >= status.highest_value)
-    set_optimism(me, worth_of(me, best) if known else _best_worth(me))
+    best_worth = worth_of(me, best) if known else _best_worth(me)
+    set_optimism(me, best_worth)
     rebuild(me, 0, len(me.rows))
     if not known:
         # Surprises are compared with the values' level, which rough planning lets drift.
         settle(me, COARSE_TOLERANCE * status.scale)
+    return known or status.best_ending >= best_worth
 
 
-@kernel
+@subroutine
 def _revise(me: Learner) -> None:
     """Re-estimate what all rows share, and rebuild them. A new size of reward also resets the values."""
     settings, status = me.settings[0], me.status[0]
@@ -128,19 +131,21 @@ def _revise(me: Learner) -> None:
     if status.reset_due:
         _reset_values(me)
         status.draw_due |= settings.model == SAMPLED
+    wait = status.steps
     if settings.model == AVERAGED:
-        _revise_mixture(me)
+        # An error in an estimated best worth is repeated over the whole discounted future, so mend it sooner.
+        wait = wait if _revise_mixture(me) else wait // 3
     elif settings.model != SAMPLED:
         rebuild(me, 0, len(me.rows))
     status.credit, status.plan_is_free = max(credit, 0.0), True
     status.reset_due = False
     # Ever more rarely, and never more often than its cost warrants.
     size = status.n_edges + len(me.rows) * (settings.model == AVERAGED)
-    status.next_revision_step = status.steps + 2 + max(status.steps, size // 100)
+    status.next_revision_step = status.steps + 2 + max(wait, size // 100)
     status.next_revision_episode = status.episodes + 50 + status.episodes // 10
 
 
-@kernel
+@subroutine
 def update_model(me: Learner) -> None:
     """Rebuild the rows that have new data and, when a revision is due, every row."""
     settings, status = me.settings[0], me.status[0]
@@ -158,7 +163,7 @@ def update_model(me: Learner) -> None:
             rebuild(me, row, row + 1)
 
 
-@kernel
+@subroutine
 def load_model(
     me: Learner,
     rewards: np.ndarray,

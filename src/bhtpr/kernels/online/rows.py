@@ -1,22 +1,22 @@
 """Turning a row's model into the planner's terms, and the models of the paper's methods and of R-max."""
 
-from bhtpr.kernels.jit import inlined, kernel
+from bhtpr.kernels.online.calls import subroutine
 from bhtpr.kernels.online.memory import NONE, Learner, activate, prior_count
 from bhtpr.kernels.online.outcomes import prior_reward
 from bhtpr.kernels.online.planning import enqueue
 
 
-@inlined
+@subroutine
 def weigh_edges(me: Learner, row: int, per_count: float, per_prior_count: float) -> None:
     index = me.rows[row].first_edge
-    while index != NONE:
+    while index >= 0:
         edge = me.edges[index]
         borrowed = prior_count(me, 0, index) if per_prior_count > 0.0 else 0.0
         edge.weight = per_count * edge.count + per_prior_count * borrowed
         index = edge.next_in_row
 
 
-@inlined
+@subroutine
 def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, uniform: float) -> None:
     """Set `q` from a row whose edges hold probabilities; `stay` and `uniform` are the mass they lack.
 
@@ -25,7 +25,7 @@ def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, un
     discount, entry = me.settings[0].discount, me.rows[row]
     worth = reward + stay * me.states[state].arrival + uniform * me.status[0].mean_arrival
     index = entry.first_edge
-    while index != NONE:
+    while index >= 0:
         edge = me.edges[index]
         target = me.states[edge.target]
         worth += edge.weight * target.arrival
@@ -36,7 +36,7 @@ def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, un
         index = edge.next_in_row
     repeats = 1.0 / (1.0 - discount * stay)
     index = entry.first_edge
-    while index != NONE:
+    while index >= 0:
         edge = me.edges[index]
         if edge.slot != NONE:
             me.links[me.states[edge.target].first_link + edge.slot].weight = edge.weight * discount * repeats
@@ -49,7 +49,7 @@ def commit_row(me: Learner, state: int, row: int, reward: float, stay: float, un
     enqueue(me, state)
 
 
-@kernel
+@subroutine
 def pooled_row(me: Learner, row: int) -> tuple[float, float, float]:
     """The posterior mean of Dirichlet(α/S + strength N_prior + N): with α = strength = 0, the MLE."""
     settings, entry = me.settings[0], me.rows[row]
@@ -68,7 +68,7 @@ def pooled_row(me: Learner, row: int) -> tuple[float, float, float]:
     return reward, 0.0, settings.concentration / mass
 
 
-@kernel
+@subroutine
 def optimistic_row(me: Learner, row: int) -> tuple[float, float, float]:
     """R-max: a pair is worth the most that anything can be until it has been tried often enough."""
     if me.rows[row].total >= me.settings[0].known_after:
