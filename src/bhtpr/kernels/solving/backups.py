@@ -16,10 +16,10 @@ NOISE = 5e-15
 
 
 @inlined
-def expectation(matrix: Matrix, row: int | np.uint64, values: np.ndarray) -> float:
+def expectation(matrix: Matrix, row: np.uint64, values: np.ndarray) -> float:
     starts, targets, chances = matrix
-    entry, end = np.uint64(starts[np.uint64(row)]), np.uint64(starts[np.uint64(row + 1)])
     one, two = np.uint64(1), np.uint64(2)
+    entry, end = np.uint64(starts[row]), np.uint64(starts[row + one])
     # Two sums, so that each addition need not wait for the one before it.
     even = odd = 0.0
     while entry + one < end:
@@ -38,7 +38,7 @@ def best_action(
     n_actions = rewards.shape[1]
     best, chosen = -np.inf, -1
     for action in range(n_actions):
-        later = expectation(matrix, state * n_actions + action, values)
+        later = expectation(matrix, np.uint64(state * n_actions + action), values)
         value = rewards[np.uint64(state), action] + discount * later
         if value > best:
             best, chosen = value, action
@@ -85,12 +85,12 @@ def back_up(
             backed[state] = 0.0
             continue
         first_row = state * n_actions
-        best = rewards[state, held] + discount * expectation(matrix, first_row + held, values)
+        best = rewards[state, held] + discount * expectation(matrix, np.uint64(first_row + held), values)
         ceilings[first_row + held] = best - drift
         for action in range(n_actions):
             row = np.uint64(first_row + action)
             if action != held and ceilings[row] + drift > best:
-                value = rewards[state, action] + discount * expectation(matrix, first_row + action, values)
+                value = rewards[state, action] + discount * expectation(matrix, row, values)
                 ceilings[row] = value - drift
                 if value > best:
                     best, policy[state] = value, action

@@ -18,17 +18,31 @@ _FAILURES = 3
 _PATIENCE = 16
 
 
-@allocating_kernel
 def discounted_optimum(
     matrix: Matrix, rewards: np.ndarray, discount: float, absolute: float, relative: float
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Values, a policy, and whether the error is within both `absolute` and `relative` times the rewards."""
-    n_states = len(rewards)
+    """Values, a policy, and whether the error is within both `absolute` and `relative` times the rewards.
+
+    It is plain Python, so that each method is compiled only once a world needs it.
+    """
     values, policy, scale = best_rewards(rewards)
     tolerance = min(absolute, relative * scale)
     if sweep_outward(matrix, rewards, discount, tolerance, values, policy):
         return values, policy, True
+    return _iterate(matrix, rewards, discount, tolerance, scale, values, policy)
 
+
+@allocating_kernel
+def _iterate(
+    matrix: Matrix,
+    rewards: np.ndarray,
+    discount: float,
+    tolerance: float,
+    scale: float,
+    values: np.ndarray,
+    policy: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    n_states = len(rewards)
     ceilings, drift = np.empty(rewards.size), 0.0
     ceilings[:] = np.inf
     backed, seen = np.empty(n_states), values.copy()

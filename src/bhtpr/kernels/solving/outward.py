@@ -52,7 +52,7 @@ def sweep_outward(
         chain, paid = chosen_chain(matrix_out, rewards_out, policy_out)
         for _ in range(_POLICY_SWEEPS):
             for rank in range(n_states):
-                backed = paid[rank] + discount * expectation(chain, rank, values_out)
+                backed = paid[rank] + discount * expectation(chain, np.uint64(rank), values_out)
                 values_out[rank] += boosts[rank] * (backed - values_out[rank])
     for rank in range(n_states):
         values[order[rank]], policy[order[rank]] = values_out[rank], policy_out[rank]

@@ -24,7 +24,7 @@ def relative_sweeps(
     while True:
         change = total = 0.0
         for state in range(len(values)):
-            backed = rewards[state] - level + discount * expectation(chain, state, values)
+            backed = rewards[state] - level + discount * expectation(chain, np.uint64(state), values)
             change, total = max(change, abs(backed - values[state])), total + (backed - values[state])
             values[state] = backed
         reached = change <= max(target, NOISE * abs(values[0] + level / (1 - discount)) / 2)
