@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from bhtpr.analysis.differences import Sample, permutation_p_value, total_variation_bound
+from bhtpr.analysis.differences import Sample, permutation_p_value, permutations_for, total_variation_bound
 from bhtpr.analysis.means import Groups
 from bhtpr.analysis.verdicts import verdicts
 
@@ -62,3 +62,9 @@ def test_total_variation_bound_covers_the_truth():
         bounds.append(total_variation_bound(Sample(totals.sum(axis=1), totals, 30)))
     assert np.mean(np.array(bounds) >= 0.2) >= 0.95
     assert np.median(bounds) < 0.35
+
+
+def test_many_states_get_enough_permutations_for_holm_s_rule():
+    totals = np.array([[9.0, 1.0]] * 20 + [[1.0, 9.0]] * 20)
+    p_value = permutation_p_value([Sample(totals.sum(axis=1), totals, 20)], permutations_for(200))
+    assert p_value == pytest.approx(0.025 / 200)

@@ -125,3 +125,18 @@ def test_simulated_timestamps_are_consecutive_decision_points(rule, hours):
     rows = rehearsed.select("s", "available", id="participant", t="time", a="action", y="outcome", p=0.5)
     assert read_records(study, rows).linked.sum() == 3 * 9
     assert rows.filter(id="0")["t"].diff()[1].total_seconds() == hours * 3600
+
+
+@pytest.mark.parametrize("rule", ["per_day = 4", 'max_gap = "20h"'])
+def test_simulated_days_have_the_pilots_gaps(rule):
+    hours = 24 * (pl.col("t").cast(pl.Int64) // 4) + 9 + 2 * (pl.col("t") % 4)
+    table = PILOT.with_columns((hours * 3600 * 10**6).cast(pl.Datetime("us", "UTC")))
+    rehearsed = rehearse_once(make_study(more=f"[time]\n{rule}"), table, participants=2, decisions=7)
+    assert rehearsed.filter(participant="0")["time"].diff().dt.total_hours()[1:].to_list() == [
+        2,
+        2,
+        2,
+        18,
+        2,
+        2,
+    ]

@@ -4,6 +4,7 @@ For one action, participant i has n_i transitions, and counts y_i of each next s
 Σ y_i / Σ n_i, and its variance comes from the residuals y_i - n_i · estimate.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,9 +13,10 @@ import numpy as np
 from scipy import special
 
 from bhtpr.analysis.means import FEWEST_PARTICIPANTS, Means
-from bhtpr.analysis.verdicts import CONFIDENCE
+from bhtpr.analysis.verdicts import CONFIDENCE, SIGNIFICANCE
 
-FIRST_PERMUTATIONS, PERMUTATIONS = 200, 2000
+# A test goes on to more permutations only while few of them are as extreme as the data.
+FIRST_PERMUTATIONS, PERMUTATIONS, MOST_PERMUTATIONS, ENOUGH_AS_EXTREME = 200, 2000, 20_000, 20
 TOTAL_CONFIDENCE = 0.985
 # No variance is taken to be less than this intraclass correlation implies: a few people may agree by luck.
 LEAST_CORRELATION = 0.02
@@ -44,7 +46,12 @@ class Gap(NamedTuple):
     bound: np.ndarray
 
 
-def permutation_p_value(samples: Sequence[Sample]) -> float:
+def permutations_for(n_tests: int) -> int:
+    """Enough to show a p-value that is significant among this many."""
+    return min(max(math.ceil(n_tests / SIGNIFICANCE), PERMUTATIONS), MOST_PERMUTATIONS)
+
+
+def permutation_p_value(samples: Sequence[Sample], most: int = PERMUTATIONS) -> float:
     """The chance of as large a difference, in any action, if participants were assigned to studies at random.
 
     The statistic is studentised, so that it holds when one study is longer or treats more often.
@@ -53,13 +60,13 @@ def permutation_p_value(samples: Sequence[Sample]) -> float:
     if not samples:
         return 1.0
     residuals = [_pooled_residuals(sample) for sample in samples]
-    for count in (FIRST_PERMUTATIONS, PERMUTATIONS):
+    for count in sorted({FIRST_PERMUTATIONS, PERMUTATIONS, most}):
         permutations = _permutations(samples[0].n_previous, len(samples[0].sizes), count)
         scores = np.max(
             [_scores(permutations, *pair) for pair in zip(samples, residuals, strict=True)], axis=0
         )
         p_value = float(np.mean(scores >= scores[0] - 1e-9))
-        if p_value > 0.1:
+        if p_value > ENOUGH_AS_EXTREME / count:
             break
     return p_value
 
@@ -138,7 +145,7 @@ def _pooled_residuals(sample: Sample) -> np.ndarray:
     return residuals
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=6)
 def _permutations(n_previous: int, n_participants: int, count: int) -> np.ndarray:
     """Who is in the previous study: the truth in row 0, then the same random permutations every time."""
     permutations = np.tile(np.arange(n_participants) < n_previous, (count, 1)).astype(np.float64)

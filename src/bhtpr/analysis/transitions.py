@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from bhtpr.analysis.differences import (
-    PERMUTATIONS,
     Sample,
     permutation_p_value,
+    permutations_for,
     probability_gap,
     total_variation_bound,
 )
@@ -28,7 +28,7 @@ def compare_transitions(study: Study, previous: np.ndarray, new: np.ndarray) -> 
         found[state] = _difference(study, samples, targets)
     p_values = np.array([each.p_value for each in found], np.float64)
     close = np.array([each.verdict == "same" for each in found])
-    judged = verdicts(p_values, close, 1 / PERMUTATIONS)
+    judged = verdicts(p_values, close, 1 / permutations_for(study.n_states))
     return [replace(each, verdict=verdict) for each, verdict in zip(found, judged, strict=True)]
 
 
@@ -78,7 +78,7 @@ def _difference(study: Study, samples: Sequence[Sample], targets: Sequence[np.nd
     cell = int(np.abs(new - previous).round(12).argmax())
     return StateDifference(
         verdict="same" if close else "undecided",
-        p_value=permutation_p_value(samples),
+        p_value=permutation_p_value(samples, permutations_for(study.n_states)),
         action=action,
         next_state=int(targets[action][cell]),
         previous=float(previous[cell]),

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bhtpr.core.checks import whole_number
 from bhtpr.engine.log import Log
@@ -14,6 +15,7 @@ from bhtpr.errors import InputError
 from bhtpr.study.durations import DAY
 from bhtpr.study.spec import Study
 
+MOST_POINTS_IN_A_DAY, GAPS_SEARCHED = 100, 20_000
 MAX_POINTS = 5_000_000  # in one trial, for memory's sake
 MAX_SIZES = 20
 FEWEST_TO_ANALYSE = 5
@@ -93,7 +95,7 @@ class Timetable:
         moments = (joined[:, None] + np.arange(design.decisions)).ravel()
         order = np.argsort(moments, kind="stable")
         self.participant, self.index = np.divmod(order, design.decisions)  # index: which of theirs it is
-        self.time = self.index * _spacing(study, pilot)
+        self.time = np.append(0, np.resize(_gaps(study, pilot), design.decisions).cumsum())[self.index]
         self.round_starts = np.append(np.flatnonzero(np.diff(moments[order], prepend=-1)), len(order))
         self.updates = _updates(study, design, len(order))  # how many rows come before each
 
@@ -127,14 +129,23 @@ def _updates(study: Study, design: TrialDesign, points: int) -> list[int]:
     return found
 
 
-def _spacing(study: Study, pilot: Log) -> int:
-    """The time between decision points: the previous study's mean, unless the study file fixes it."""
+def _gaps(study: Study, pilot: Log) -> np.ndarray:
+    """The times between decision points, which repeat: the previous study's typical day, if it has one."""
     rules = study.time
-    if not (longest := rules.max_microseconds):
-        return DAY // rules.per_day if rules.per_day else 1
-    gaps = np.diff(pilot.time)[pilot.linked[:-1]]
-    known = len(gaps) and (study.previous.time or rules).is_timestamp
-    return max(min(int(gaps.mean()) if known else DAY, longest), 1)
+    if not rules.is_timestamp:
+        return np.ones(1, np.int64)
+    is_timed = (study.previous.time or rules).is_timestamp
+    gaps = np.where(pilot.linked[:-1] & is_timed, np.diff(pilot.time), np.nan)
+    mean = np.nanmean(gaps) if np.isfinite(gaps).any() else DAY
+    count, longest = rules.per_day or round(DAY / mean), rules.max_microseconds or DAY
+    if 1 < count <= min(len(gaps), MOST_POINTS_IN_A_DAY):
+        days = sliding_window_view(gaps[:GAPS_SEARCHED], count)
+        days = days[(days.argmax(axis=1) == count - 1) & (np.abs(days.sum(axis=1) / DAY - 1) < 0.5 / count)]
+        if len(days):
+            by_day = np.median(days[:, :-1], axis=0).astype(np.int64)
+            if 0 < (night := DAY - by_day.sum()) <= longest:
+                return np.append(by_day, night)
+    return np.array([DAY // rules.per_day if rules.per_day else max(min(int(mean), longest), 1)])
 
 
 def _check_points(participants: int, decisions: int) -> None:

@@ -1,6 +1,6 @@
 """The primary analysis of a simulated trial: the study file's `[analysis]`, by the code of `analyse`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,10 +49,8 @@ def check_plan(study: Study, pilot: Log) -> None:
         )
 
 
-def primary_analyses(
-    engine: Engine, effects: np.ndarray, predict: Callable[[np.ndarray], np.ndarray]
-) -> Iterator[DoseResult]:
-    """`effects` are each row's true ones. With no `[analysis]`, `predict` gives the one control."""
+def primary_analyses(engine: Engine, effects: np.ndarray) -> Iterator[DoseResult]:
+    """`effects` are each row's true ones."""
     study, (rows, features, probabilities) = engine.study, engine.log.decisions
     outcome, order = rows["outcome"], np.argsort(rows["participant"], kind="stable")
     if not study.reward.is_immediate:
@@ -69,8 +67,6 @@ def primary_analyses(
         Terms.of(_variables(study, each, features, who), available)
         for each in (plan.moderators, plan.controls)
     )
-    if not study.analysis:
-        controls = Terms(["predicted"], predict(features)[:, None])
     sample = Sample(who, rows["action"][order], probabilities[order], outcome[order], moderators, controls)
     kind, average = kind_of(study, plan), sample._replace(moderators=Terms.of([], available))
     for dose in range(1, study.n_actions):

@@ -124,7 +124,7 @@ class TrialSimulator:
             for engine, outcomes, left, effects in zip(
                 engines, people.outcomes, people.dropped_out, people.effects, strict=True
             ):
-                doses = primary_analyses(engine, effects, self.population.baseline.predict)
+                doses = primary_analyses(engine, effects)
                 analyses = (value for each in doses for value in each)
                 yield (*self._result(engine, outcomes[~np.isnan(outcomes)], left), *analyses)
 

@@ -198,7 +198,7 @@ class Words:
 
     def _primary_analysis(self) -> str:
         study = self._rehearsal.study
-        plan = study.analysis or AnalysisPlan(controls=("the outcome that the previous study predicts",))
+        plan = study.analysis or AnalysisPlan()
         return (
             f"The primary analysis estimates each dose's effect{described(plan, kind_of(study, plan))}. "
             f"Its test{' that all terms are zero' * bool(plan.moderators)} is two-sided at 5%."
@@ -246,7 +246,9 @@ class Words:
                 f"Treatment steers the next value of {listed(previous.steered, 'and')}, as it did before."
             )
         if not self._rehearsal.study.analysis:
-            found.append("To get the power of the very analysis that you will make, fix it under [analysis].")
+            found.append(
+                "The analysis has no controls. Naming some under [analysis] can give much more power."
+            )
         return [*found, self.updates()]
 
     def cautions(self) -> list[str]:

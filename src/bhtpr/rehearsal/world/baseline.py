@@ -24,9 +24,6 @@ class Baseline:
         self.by_context = self.terms @ self.slopes
         self.by_row = self.mean + self.by_context + levels[pilot.participant]
 
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        return self._basis.terms(features) @ self.slopes
-
     def clear_slopes(self, columns: list[int]) -> np.ndarray:
         """The slopes of those variables that clearly matter, by Wald's test, and zeros."""
         found = np.zeros(len(self.slopes))

@@ -99,6 +99,9 @@ def draft_study(
         *(f"# {line}" if line else "" for each in suggestions for line in _variable(table, each)),
         "[reward]",
         *_reward(outcome, people),
+        "",
+        "[analysis]  # the primary analysis; controls predict the outcome, and so narrow the interval",
+        f"controls = {_toml([each.name for each in variables if each.distinct <= 2 or not each.levels])}",
     ]
     text = "\n".join(lines) + "\n"
     return text + _trial_reading(text, data)
