@@ -21,6 +21,7 @@ from bhtpr.kernels.online import acting, learning
 from bhtpr.kernels.online.model import update_model
 
 MAX_REWARD = 1e100
+_FIRST_ROOM = 256  # steps that fit before the learner's arrays must grow
 _SOURCES = {"optimal-mix": "optimal", "fixed": "fixed"}
 _NOT_GIVEN: Any = object()
 
@@ -53,8 +54,10 @@ class Agent:
             raise InputError(f"An agent is given a task, not {task!r}. Pass {hint}.")
         self.task, self.method, self.prior = task, Mixture() if method is None else method, prior
         self.seed = checks.whole_number(seed, "seed", 0, 2**128 - 1)
-        self._room, self._test = 256, test
-        self._learner, self._previous = assemble(task, self.method, prior, 256, 256, test is not None)
+        self._room, self._test = _FIRST_ROOM, test
+        self._learner, self._previous = assemble(
+            task, self.method, prior, self._room, self._room, test is not None
+        )
         if test is not None:
             checks.takes_arguments(test, "test", "agent", "episode")
             if not has_weights(self.method):
@@ -189,12 +192,12 @@ class Agent:
 
     def copy(self) -> "Agent":
         """An independent agent that continues exactly as this one does. They share the test, if any."""
-        twin = object.__new__(type(self))
+        clone = object.__new__(type(self))
         shared = ("task", "method", "prior", "_previous", "_test", "_learner", "_status")
-        twin.__dict__ = {k: v if k in shared else deepcopy(v) for k, v in self.__dict__.items()}
-        twin._learner = inspection.copied(self._learner)
-        twin._status = twin._learner.status[0]
-        return twin
+        clone.__dict__ = {k: v if k in shared else deepcopy(v) for k, v in self.__dict__.items()}
+        clone._learner = inspection.copied(self._learner)
+        clone._status = clone._learner.status[0]
+        return clone
 
     __copy__ = copy
 
@@ -216,7 +219,7 @@ class Agent:
                 remedy = "its own test. Pass it as test=" if saved.own_test else "no test. Leave test out"
                 raise InputError(f"The agent in {path} was saved with {remedy}.")
             agent = cls(saved.task, saved.method, saved.prior, saved.seed, *([test] if test else []))
-            agent._test = None  # what it said is among the calls
+            agent._test = None  # its results are among the calls
             for call in CALL.iter_unpack(saved.calls):
                 agent._replay(*call)
             agent._test, agent._calls = test, bytearray(saved.calls)

@@ -10,6 +10,7 @@ from bhtpr.core import checks, methods
 from bhtpr.core.methods import Method
 from bhtpr.core.pair_matrix import row_sums
 from bhtpr.core.prior import Prior
+from bhtpr.core.prior_policy import shares_of
 from bhtpr.core.studies import Studies, aligned_counts, as_studies, pooled
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
@@ -51,7 +52,7 @@ def _settings(method: Method, n_actions: int, learns_rewards: bool) -> np.ndarra
         "fading_pseudocount": given.get("prior_pseudocount") == "fading",
         "strength": given.get("magnitude", given.get("use_prior", 0.0)),
         "planning_budget": np.inf,
-        "similar_worth": 2.0,  # in posterior sampling, the worth of the noise pooled over all rows
+        "similar_worth": 2.0,  # in posterior sampling, the pooled noise counts as two rewards
     }
     settings = np.zeros(1, memory.SETTINGS)
     for name, value in (*derived.items(), *given.items()):
@@ -68,12 +69,10 @@ def _fixed_policy(method: methods.FixedPolicy, task: Task) -> np.ndarray:
     if policy.shape == (task.n_actions,):
         policy = np.tile(policy, (task.n_states, 1))
     policy = checks.shaped(policy, "probabilities", task.available.shape)
-    policy = checks.policy_matrix(policy, *policy.shape) * task.available
-    totals = policy.sum(axis=1, keepdims=True)
-    stuck = (totals[:, 0] == 0) & ~task.terminal
-    if stuck.any():
+    policy = shares_of(checks.policy_matrix(policy, *policy.shape), task)
+    if (stuck := ~policy.any(axis=1) & ~task.terminal).any():
         raise InputError(f"probabilities give no available action a chance in state {stuck.argmax()}.")
-    return policy / np.where(totals > 0, totals, 1.0)
+    return policy
 
 
 def _followed(task: Task, method: Method, prior: Prior) -> tuple[np.ndarray, np.ndarray | float] | None:
@@ -122,7 +121,7 @@ def assemble(
     followed = _followed(task, method, total)
     if followed is None and mixture:
         settings["following"] = memory.CONSTANT
-    me = Learner(
+    learner = Learner(
         settings=settings,
         status=np.zeros(1, memory.STATUS),
         states=np.zeros(task.n_states, memory.STATE),
@@ -137,19 +136,19 @@ def assemble(
         study_states=np.zeros((len(borrowed), task.n_states * mixture), memory.STUDY_STATE),
         study_counts=read_only(aligned_counts(borrowed, total)),
     )
-    me.states["log_odds"] = -np.inf
+    learner.states["log_odds"] = -np.inf
     if followed is not None:
-        me.states["has_policy"] = has_policy = followed[0].any(axis=1)
-        np.copyto(me.states["log_odds"], logit(followed[1]), where=has_policy)
-        me.states["initial_log_odds"] = me.states["log_odds"]
-    me.studies["slope"], me.studies["trust"] = 1.0, min(settings["strength"][0], 1.0)
-    me.study_states["likelihoods"] = 1.0
-    me.study_states["weights"] = (0.5, 0.0, 0.5) if own_test else 1 / HYPOTHESES
-    for rows, study in zip(me.study_rows, borrowed, strict=True):
+        learner.states["has_policy"] = has_policy = followed[0].any(axis=1)
+        np.copyto(learner.states["log_odds"], logit(followed[1]), where=has_policy)
+        learner.states["initial_log_odds"] = learner.states["log_odds"]
+    learner.studies["slope"], learner.studies["reward_weight"] = 1.0, min(settings["strength"][0], 1.0)
+    learner.study_states["likelihoods"] = 1.0
+    learner.study_states["weights"] = (0.5, 0.0, 0.5) if own_test else 1 / HYPOTHESES
+    for rows, study in zip(learner.study_rows, borrowed, strict=True):
         if task.rewards is None and study.reward_means is not None:
-            for field, name in (("reward", "means"), ("outcomes", "counts"), ("squares", "squares")):
+            for field, name in (("reward", "means"), ("n_rewards", "counts"), ("squares", "squares")):
                 rows[field] = getattr(study, f"reward_{name}").ravel()
     rewards = read_only(np.zeros(task.available.shape)) if task.rewards is None else task.rewards
     previous = as_sparse(total.counts)
-    load_model(me, rewards, task.arrival_rewards, task.terminal, task.available, previous)
-    return me, previous
+    load_model(learner, rewards, task.arrival_rewards, task.terminal, task.available, previous)
+    return learner, previous

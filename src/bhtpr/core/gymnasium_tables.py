@@ -12,7 +12,7 @@ from bhtpr.core.task import Task
 from bhtpr.errors import InputError
 
 # These watch or limit an episode. Any other `step` or `reset` may make the table untrue.
-_FAITHFUL = (
+_PASSIVE_WRAPPERS = (
     gymnasium.Wrapper,
     wrappers.HumanRendering,
     wrappers.OrderEnforcing,
@@ -72,7 +72,7 @@ def step_limits(env: Any) -> list[int]:
     limits = []
     while isinstance(env, gymnasium.Wrapper):
         kind = type(env)
-        if not any(kind.step is known.step and kind.reset is known.reset for known in _FAITHFUL):
+        if not any(kind.step is known.step and kind.reset is known.reset for known in _PASSIVE_WRAPPERS):
             raise InputError(
                 f"The wrapper {kind.__name__} may change observations, actions or rewards, which the table "
                 "would not show. Remove it, or pass env.unwrapped for the world without any wrapper."

@@ -71,7 +71,7 @@ def run_episodes(
     if isinstance(method, OptimalMix):
         prior = _perfect_study(world, method.discount)
     new_edges = min(world.transitions.nnz, episodes * world.horizon)
-    me, previous = assemble(world.task, method, prior, new_edges, world.horizon)
+    learner, previous = assemble(world.task, method, prior, new_edges, world.horizon)
     weighted, shape = has_weights(method), weights_shape(world.task, method, prior)
     kept = weighted * (episodes if record_weights else 1)
     record = Record(
@@ -82,6 +82,8 @@ def run_episodes(
     )
     stop = np.zeros(1, bool) if stop is None else stop
     scratch = np.empty(world.n_actions), np.empty(len(SPLITS))
-    play_episodes(me, previous, _packed(world), world.horizon, agent_rng, world_rng, stop, *scratch, record)
+    play_episodes(
+        learner, previous, _packed(world), world.horizon, agent_rng, world_rng, stop, *scratch, record
+    )
     weights = (record.weights.reshape(kept, *shape), record.mean_weights) if weighted else (None, None)
     return Run(record.returns, record.steps, *weights)

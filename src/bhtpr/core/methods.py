@@ -107,7 +107,7 @@ class Mixture(Method):
         concentration: α, the mass per row that is spread over all next states.
         similar_worth: m, how many samples of a row the previous study is worth if it is only similar.
         optimism: β, the bonus of a learned reward, in posterior standard deviations.
-        exploration: c, the odds that an untried row leads to the best state, times √(states × actions).
+        exploration: c, which scales the odds of an optimistic transition, to the best state.
         different_outcome_scales: the previous study's outcome has other units, or another zero.
     """
 

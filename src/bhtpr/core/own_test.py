@@ -26,10 +26,10 @@ class Episode(NamedTuple):
 WeightingRule = Callable[[Any, Episode], Any]
 
 
-def current_episode(me: Learner) -> Episode:
-    path = me.path[: me.status["path_length"][0]]
-    edges = me.edges[path["edge"]]
-    states, actions = np.divmod(edges["row"].astype(int), me.settings["n_actions"][0])
+def current_episode(learner: Learner) -> Episode:
+    path = learner.path[: learner.status["path_length"][0]]
+    edges = learner.edges[path["edge"]]
+    states, actions = np.divmod(edges["row"].astype(int), learner.settings["n_actions"][0])
     return Episode(states, actions, edges["target"].astype(int), path["reward"].copy())
 
 
@@ -37,16 +37,16 @@ def checked_weights(weights: Any, shape: tuple[int, ...], name: str) -> np.ndarr
     weights = checks.finite_array(weights, name, shape, signed=False)
     if (weights > 1).any():
         at = checks.first(weights > 1)
-        raise InputError(f"{name} is {weights[at]} at {[*map(int, at)]}. Give probabilities, from 0 to 1.")
+        raise InputError(f"{name} is {weights[at]} at {list(at)}. Give probabilities, from 0 to 1.")
     return weights
 
 
-def set_weight(me: Learner, study: int, state: int, weight: float) -> None:
+def set_weight(learner: Learner, study: int, state: int, weight: float) -> None:
     """BHTPR follows the study's policy with this probability. Mixture takes it as that of "same"."""
-    if me.states["has_policy"][state]:
-        me.states["log_odds"][state] = logit(weight)
-    elif me.study_states.size:
-        weights = me.study_states["weights"][study, state]
+    if learner.states["has_policy"][state]:
+        learner.states["log_odds"][state] = logit(weight)
+    elif learner.study_states.size:
+        weights = learner.study_states["weights"][study, state]
         weights[:, SAME], weights[:, UNRELATED] = weight, 1 - weight
-        n_actions = int(me.settings["n_actions"][0])
-        rebuild(me, state * n_actions, (state + 1) * n_actions)
+        n_actions = int(learner.settings["n_actions"][0])
+        rebuild(learner, state * n_actions, (state + 1) * n_actions)

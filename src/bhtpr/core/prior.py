@@ -19,7 +19,7 @@ from bhtpr.files.archive import open_archive, save_archive
 
 FORMAT_VERSION = 1
 _OPTIONAL = ("policy", "proximal_rewards", "reward_means", "reward_counts", "reward_squares")
-_REMEMBERED_POLICIES = 16
+_CACHED_POLICIES = 16
 
 
 class Prior(Frozen):
@@ -108,7 +108,8 @@ class Prior(Frozen):
         A reward of NaN was not observed. A step marked `terminated` whose next state is not terminal leads to
         the last state, as in `Task.for_environment`. `options` are `policy` or `proximal_rewards`.
         """
-        n_states, n_actions = _sizes(world)
+        task = _task_of(world)
+        n_states, n_actions = task.n_states, task.n_actions
         columns = {
             "states": checks.index_array(states, "states", n_states),
             "actions": checks.index_array(actions, "actions", n_actions),
@@ -124,7 +125,6 @@ class Prior(Frozen):
             if column.shape != (n_steps,):
                 raise InputError(f"{name} has shape {column.shape}, but states has {n_steps} entries.")
         if terminated is not None:
-            task = world.task if isinstance(world, MDP) else world
             ends = columns["terminated"]
             columns["next_states"] = columns["next_states"].copy()
             columns["next_states"][ends] = [task.ending(state) for state in columns["next_states"][ends]]
@@ -151,7 +151,8 @@ class Prior(Frozen):
         """
         from bhtpr.core.step_tables import logged_steps
 
-        steps = logged_steps(source, columns, *_sizes(world))
+        task = _task_of(world)
+        steps = logged_steps(source, columns, task.n_states, task.n_actions)
         return cls.from_transitions(world, **steps, policy=policy, proximal_rewards=proximal_rewards)
 
     @classmethod
@@ -166,7 +167,7 @@ class Prior(Frozen):
         return cls(sparse.csr_array((n_states * n_actions, n_states)), policy=policy)
 
     def check_fits(self, task: Task | MDP) -> None:
-        if (self.n_states, self.n_actions) != _sizes(task):
+        if (self.n_states, self.n_actions) != _task_of(task).available.shape:
             raise InputError(
                 f"The previous study has {self.n_states} states and {self.n_actions} actions, but the "
                 f"task has {task.n_states} and {task.n_actions}. Number both in the same way."
@@ -175,18 +176,15 @@ class Prior(Frozen):
     def policy_for(self, task: Task | MDP, discount: float) -> np.ndarray:
         """π_prior, (S, A). Ties are shared equally, and a row of zeros means no recommendation."""
         self.check_fits(task)
-        key = (
-            task.task if isinstance(task, MDP) else task,
-            checks.real_number(discount, "discount", 0.0, 1.0),
-        )
+        key = _task_of(task), checks.real_number(discount, "discount", 0.0, 1.0)
         # No lock is needed: threads that race compute equal arrays, and each dictionary call is atomic.
-        remembered = self.__dict__.setdefault("_policies", {})
-        if (policy := remembered.get(key)) is None:
+        cached = self.__dict__.setdefault("_policies", {})
+        if (policy := cached.get(key)) is None:
             policy = self._recommended(*key)
             policy.setflags(write=False)
-            if len(remembered) >= _REMEMBERED_POLICIES:
-                remembered.clear()
-            remembered[key] = policy
+            if len(cached) >= _CACHED_POLICIES:
+                cached.clear()
+            cached[key] = policy
         return policy
 
     def _recommended(self, task: Task, discount: float) -> np.ndarray:
@@ -232,12 +230,12 @@ class Prior(Frozen):
         )
 
 
-def _sizes(world: MDP | Task) -> tuple[int, int]:
+def _task_of(world: MDP | Task) -> Task:
     if not isinstance(world, MDP | Task):
         raise InputError(
             f"Give an MDP or a Task, such as Task(n_states, n_actions), not {type(world).__name__}."
         )
-    return world.n_states, world.n_actions
+    return world.task if isinstance(world, MDP) else world
 
 
 def reward_moments(

@@ -12,16 +12,16 @@ FOLLOWED, GREEDY, EXPLORED = 0, 1, 2
 
 
 @subroutine
-def _chances(me: Learner, state: int) -> tuple[float, float, float]:
+def _chances(learner: Learner, state: int) -> tuple[float, float, float]:
     """The chance of following the given policy, and of exploring when it is followed and when it is not."""
-    settings, status = me.settings[0], me.status[0]
-    entry = me.states[state]
+    settings, status = learner.settings[0], learner.status[0]
+    entry = learner.states[state]
     weight = 0.0 if entry.log_odds == -np.inf else weight_of(entry.log_odds)
     if settings.model == AVERAGED and weight > 0.0:
         # In a state that it knows nothing of, Mixture has no better guess than the expert's.
         tries = 0.0
         for row in range(state * settings.n_actions, (state + 1) * settings.n_actions):
-            tries += me.rows[row].total
+            tries += learner.rows[row].total
         weight = weight if tries > 0.0 else 1.0
     if settings.following == REUSED:
         weight *= status.reuse_chance
@@ -29,48 +29,48 @@ def _chances(me: Learner, state: int) -> tuple[float, float, float]:
 
 
 @subroutine
-def _add_policy(me: Learner, state: int, source: int, chance: float, probabilities: np.ndarray) -> None:
+def _add_policy(learner: Learner, state: int, source: int, chance: float, probabilities: np.ndarray) -> None:
     n_actions = len(probabilities)
     if source == FOLLOWED:
         for action in range(n_actions):
-            probabilities[action] += chance * me.policy[state, action]
+            probabilities[action] += chance * learner.policy[state, action]
         return
     # Unavailable actions have a q of minus infinity, so neither threshold admits them.
     threshold = np.finfo(np.float64).min
     if source == GREEDY:
-        threshold = best_q(me, state) - TIE * me.status[0].scale
+        threshold = best_q(learner, state) - TIE * learner.status[0].scale
     candidates = 0
     for action in range(n_actions):
-        candidates += me.q[state * n_actions + action] >= threshold
+        candidates += learner.q[state * n_actions + action] >= threshold
     for action in range(n_actions):
-        if me.q[state * n_actions + action] >= threshold:
+        if learner.q[state * n_actions + action] >= threshold:
             probabilities[action] += chance / candidates
 
 
 @subroutine
 def choose_action(
-    me: Learner, state: int, draws: tuple[float, float, float], scratch: np.ndarray, lazy: bool
+    learner: Learner, state: int, draws: tuple[float, float, float], scratch: np.ndarray, lazy: bool
 ) -> tuple[int, int]:
     """The action and its source. The three uniform draws decide b, exploring, and the action.
 
     If `lazy`, planning is put off unless the action depends on it. That cannot change an exact plan.
     """
-    weight, epsilon_following, epsilon = _chances(me, state)
+    weight, epsilon_following, epsilon = _chances(learner, state)
     source = FOLLOWED if draws[0] < weight else GREEDY
     if draws[1] < (epsilon_following if source == FOLLOWED else epsilon):
         source = EXPLORED
-    if source == GREEDY or not (lazy and me.settings[0].exact):
-        plan_for(me, state)
+    if source == GREEDY or not (lazy and learner.settings[0].exact):
+        plan_for(learner, state)
     for action in range(len(scratch)):
         scratch[action] = 0.0
-    _add_policy(me, state, source, 1.0, scratch)
+    _add_policy(learner, state, source, 1.0, scratch)
     return choose(scratch, draws[2]), source
 
 
 @subroutine
-def _fill_probabilities(me: Learner, state: int, probabilities: np.ndarray) -> None:
+def _fill_probabilities(learner: Learner, state: int, probabilities: np.ndarray) -> None:
     """The probability of each action, over all three draws and over ties."""
-    weight, epsilon_following, epsilon = _chances(me, state)
+    weight, epsilon_following, epsilon = _chances(learner, state)
     chances = (
         weight * (1.0 - epsilon_following),
         (1.0 - weight) * (1.0 - epsilon),
@@ -80,13 +80,13 @@ def _fill_probabilities(me: Learner, state: int, probabilities: np.ndarray) -> N
         probabilities[action] = 0.0
     for source in range(len(chances)):
         if chances[source] > 0.0:
-            _add_policy(me, state, source, chances[source], probabilities)
+            _add_policy(learner, state, source, chances[source], probabilities)
 
 
 @subroutine
 def decide(
-    me: Learner, state: int, draws: tuple[float, float, float], probabilities: np.ndarray
+    learner: Learner, state: int, draws: tuple[float, float, float], probabilities: np.ndarray
 ) -> tuple[int, int]:
-    choice = choose_action(me, state, draws, probabilities, False)
-    _fill_probabilities(me, state, probabilities)
+    choice = choose_action(learner, state, draws, probabilities, False)
+    _fill_probabilities(learner, state, probabilities)
     return choice

@@ -45,7 +45,7 @@ def take_step(world: World, state: int, action: int, rng: np.random.Generator) -
 
 @allocating_kernel
 def play_episodes(
-    me: Learner,
+    learner: Learner,
     previous: Sparse,
     world: World,
     horizon: int,
@@ -56,25 +56,25 @@ def play_episodes(
     split_scratch: np.ndarray,
     record: Record,
 ) -> None:
-    update_model(me)
+    update_model(learner)
     for episode in range(len(record.returns)):
         state = choose(world.start, world_rng.random())
-        while record.steps[episode] < horizon and not me.states[state].terminal:
+        while record.steps[episode] < horizon and not learner.states[state].terminal:
             if stop[0]:
                 return
-            if me.status[0].draw_due:
-                draw_ahead(me, agent_rng)
+            if learner.status[0].draw_due:
+                draw_ahead(learner, agent_rng)
             draws = (agent_rng.random(), agent_rng.random(), agent_rng.random())
-            action, _ = choose_action(me, state, draws, action_scratch, True)
+            action, _ = choose_action(learner, state, draws, action_scratch, True)
             next_state, reward = take_step(world, state, action, world_rng)
-            observe(me, state, action, next_state, reward)
+            observe(learner, state, action, next_state, reward)
             record.returns[episode] += reward
             record.steps[episode] += 1
             state = next_state
-        end_episode(me, previous)
+        end_episode(learner, previous)
         if len(record.weights) > 0:
             weights = record.weights[min(episode, len(record.weights) - 1)]
-            fill_weights(me, split_scratch, weights)
+            fill_weights(learner, split_scratch, weights)
             total = 0.0
             for weight in weights.flat:
                 total += weight

@@ -1,10 +1,11 @@
 """Mixture's hypothesis test.
 
 In state s, under hypothesis k, each row has the prior Dirichlet(α/S + δ_k N_prior(s,a,·)), where δ is 1
-(same), min(1, m / n_prior(s,a)) (similar) or 0 (unrelated). Mean outcomes have a normal prior that
+(same), min(1, m / n_prior(s,a)) (similar) or 0 (unrelated). Mean rewards have a normal prior that
 borrows the same fraction δ of the previous study's observations. The hypotheses' shares among the states
 are unknown too: one state is of each kind, and the rest are split equally among one, two or all three of
 the hypotheses. Those seven splits are equally likely at first, so every posterior here is exact.
+This builds on robust mixture priors (Schmidli et al. 2014) and power priors (Ibrahim and Chen 2000).
 """
 
 import math
@@ -28,19 +29,19 @@ def borrowed_fraction(hypothesis: int, prior_total: float, similar_worth: float)
 
 
 @subroutine
-def outcome_belief(
+def normal_posterior(
     mean: float, variance: float, observed_mean: float, observations: float, noise: float
 ) -> tuple[float, float]:
-    """Mean and variance of a normal belief about a mean outcome, after data of variance `noise` each."""
+    """Mean and variance of a normal mean's posterior, after data of variance `noise` each."""
     gain = observations * variance / (observations * variance + noise)
     return mean + gain * (observed_mean - mean), variance * (1.0 - gain)
 
 
 @subroutine
-def outcome_log_evidence(
+def normal_log_evidence(
     mean: float, variance: float, observed_mean: float, observations: float, noise: float
 ) -> float:
-    """Log likelihood of an observed mean under a normal belief, up to a term that no belief changes."""
+    """Log likelihood of an observed mean under a normal prior, up to a term that no prior changes."""
     if observations == 0.0:
         return 0.0
     inflation = 1.0 + observations * variance / noise

@@ -16,12 +16,12 @@ NONE = -1
 # posterior sampling sparse. They come first in the pool, so last in their row's chain.
 ATOMS = 4
 
-# How counts become a model to plan in.
+# How counts become a model to plan in: by the posterior mean, Mixture's average, a draw, or R-max.
 POOLED, AVERAGED, SAMPLED, OPTIMISTIC = 0, 1, 2, 3
-# How the chance of following a given policy is set.
+# How the chance of following a given policy is set: fixed, by a test, or by policy reuse.
 CONSTANT, TESTED, REUSED = 0, 1, 2
-# Mixture tests these apart.
-TRANSITIONS, OUTCOMES = 0, 1
+# Mixture's two tests.
+TRANSITIONS, REWARDS = 0, 1
 
 
 def _record(
@@ -42,25 +42,30 @@ SETTINGS = _record(
 STATUS = _record(
     floats=" ".join(
         (
-            "epsilon reuse_chance lowest_return highest_return reuse_mean own_mean",  # acting
-            "scale largest_reward centre untried_reward spread noise ending_noise",  # rewards
-            "backlog rounding ceiling step_cost lowest_value highest_value credit",  # the planner's bounds
-            "mean_arrival mean_lag mean_share",  # the worth of a uniformly drawn next state
-            "best_worth best_ending surprise_odds agreement reward_bonus",  # Mixture
+            # Acting, and policy reuse's returns.
+            "epsilon reuse_chance lowest_return highest_return reuse_mean own_mean",
+            # Rewards: their size, the prior of a row's mean, and the variance within rows.
+            "scale largest_reward mean_reward untried_reward between_variance noise terminal_noise",
+            # The planner's bounds.
+            "pending_residual rounding ceiling step_cost lowest_value highest_value budget_left",
+            # The value of arriving in a uniformly drawn state.
+            "mean_arrival_value pending_mean_change mean_sensitivity",
+            # Mixture's optimism.
+            "best_value best_terminal_reward optimistic_odds agreement reward_bonus",
         )
     ),
     integers="""steps episodes reuse_episodes path_length n_edges n_links n_atoms active_size
-    next_revision_step next_revision_episode queue_head queue_tail pending_head active_head stale_head""",
-    flags="draw_due reset_due reusing uses_mean spreads_unseen plan_is_free",
+    next_refresh_step next_refresh_episode queue_head queue_tail pending_head active_head stale_head""",
+    flags="draw_due reset_due reusing uses_mean spreads_unseen budget_waived",
 )
 STATE = _record(
-    floats="value kept_value arrival last_change log_odds initial_log_odds",
+    floats="value saved_value arrival last_change log_odds initial_log_odds",
     indexes="first_link n_links",
     pointers="next_queued next_pending next_active",
     flags="terminal has_policy has_counts queued pending active",
 )
 ROW = _record(
-    floats="total uniform_weight stay planned_reward reward outcomes squares",
+    floats="total uniform_weight stay planned_reward reward n_rewards squares",
     pointers="first_edge next_stale",
     flags="available can_end has_ended stale",
 )
@@ -68,9 +73,12 @@ EDGE = _record(floats="weight count", indexes="row source target", pointers="cel
 LINK = _record(floats="weight", indexes="row source")
 LINKS_PER_EDGE = 4  # blocks double and are never reused, which at worst takes this much room
 STEP = _record(floats="reward log_odds", indexes="edge")
-# A previous study: the map of its outcome onto the new one, and the posterior over splits of each test.
-STUDY = np.dtype([("slope", "f8"), ("offset", "f8"), ("trust", "f8"), ("splits", "f8", (2, len(SPLITS)))])
-STUDY_ROW = _record(floats="total reward outcomes squares")
+# A previous study: the map of its rewards onto the new ones, its weight in the prior of a row's mean
+# reward, and each test's posterior over splits.
+STUDY = np.dtype(
+    [("slope", "f8"), ("offset", "f8"), ("reward_weight", "f8"), ("splits", "f8", (2, len(SPLITS)))]
+)
+STUDY_ROW = _record(floats="total reward n_rewards squares")
 # For each test: the log evidence, the likelihoods over the largest, and the weights that the plan uses.
 STUDY_STATE = np.dtype(
     [
@@ -107,72 +115,72 @@ class Sparse(NamedTuple):
 
 
 @subroutine
-def prior_count(me: Learner, study: int, index: int) -> float:
+def prior_count(learner: Learner, study: int, index: int) -> float:
     """How often a previous study saw the transition of an edge."""
-    cell = me.edges[index].cell
-    return 0.0 if cell < 0 else me.study_counts[study, cell]
+    cell = learner.edges[index].cell
+    return 0.0 if cell < 0 else learner.study_counts[study, cell]
 
 
 @subroutine
-def activate(me: Learner, state: int) -> None:
+def activate(learner: Learner, state: int) -> None:
     """List a state among those whose value depends on other states."""
-    status, entry = me.status[0], me.states[state]
+    status, entry = learner.status[0], learner.states[state]
     if not entry.active:
         entry.active = True
         entry.next_active = status.active_head
         status.active_head = state
-        status.active_size += me.settings[0].n_actions
+        status.active_size += learner.settings[0].n_actions
 
 
 @subroutine
-def unlink_all(me: Learner) -> None:
-    me.status[0].n_links = 0
-    for entry in me.states:
+def unlink_all(learner: Learner) -> None:
+    learner.status[0].n_links = 0
+    for entry in learner.states:
         entry.n_links = 0
 
 
 @subroutine
-def link_inbound(me: Learner, index: int) -> None:
-    """Give an edge a link. A state's links to itself are solved in closed form, and ends never move."""
-    status, edge = me.status[0], me.edges[index]
-    target = me.states[edge.target]
+def link_inbound(learner: Learner, index: int) -> None:
+    """Give an edge a link, unless it is a self-loop, solved in closed form, or leads to a terminal state."""
+    status, edge = learner.status[0], learner.edges[index]
+    target = learner.states[edge.target]
     edge.slot = NONE
     if edge.target == edge.source or target.terminal:
         return
     used = np.int64(target.n_links)
     if used == 0 or (used >= 4 and used & (used - 1) == 0):
         for slot in range(used):
-            me.links[status.n_links + slot] = me.links[target.first_link + slot]
+            learner.links[status.n_links + slot] = learner.links[target.first_link + slot]
         target.first_link = status.n_links
         status.n_links += max(4, 2 * used)
-    link = me.links[target.first_link + used]
+    link = learner.links[target.first_link + used]
     link.weight, link.row, link.source = 0.0, edge.row, edge.source
     edge.slot = used
     target.n_links += 1
 
 
 @subroutine
-def add_edge(me: Learner, state: int, row: int, target: int) -> int:
-    index = me.status[0].n_edges
-    me.status[0].n_edges += 1
-    edge = me.edges[index]
+def add_edge(learner: Learner, state: int, row: int, target: int) -> int:
+    index = learner.status[0].n_edges
+    learner.status[0].n_edges += 1
+    edge = learner.edges[index]
     edge.row, edge.source, edge.target = row, state, target
     edge.weight, edge.count, edge.cell = 0.0, 0.0, NONE
-    edge.next_in_row = me.rows[row].first_edge
-    me.rows[row].first_edge = index
-    me.rows[row].can_end |= me.states[target].terminal
-    link_inbound(me, index)
-    activate(me, state)
+    edge.next_in_row = learner.rows[row].first_edge
+    learner.rows[row].first_edge = index
+    learner.rows[row].can_end |= learner.states[target].terminal
+    link_inbound(learner, index)
+    activate(learner, state)
     return index
 
 
 @subroutine
-def find_or_add_edge(me: Learner, state: int, row: int, target: int) -> int:
-    index = me.rows[row].first_edge
-    while index >= me.status[0].n_atoms:
-        if me.edges[index].target == target:
-            if me.edges[index].slot == NONE:
-                link_inbound(me, index)
+def find_or_add_edge(learner: Learner, state: int, row: int, target: int) -> int:
+    index = learner.rows[row].first_edge
+    while index >= learner.status[0].n_atoms:
+        if learner.edges[index].target == target:
+            if learner.edges[index].slot == NONE:
+                link_inbound(learner, index)
             return index
-        index = me.edges[index].next_in_row
-    return add_edge(me, state, row, target)
+        index = learner.edges[index].next_in_row
+    return add_edge(learner, state, row, target)

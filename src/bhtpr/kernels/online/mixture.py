@@ -1,151 +1,162 @@
 """Mixture's model: the average over its hypotheses, made optimistic where data are thin or in doubt.
 
-After t episodes, with S × A rows, a row tried n times has odds exploration × √(S A + t) / (S A (1 + n)²) of
-a surprise: of leading to the best state. Tries count for less in a noisy world, and a previous study,
-however large, divides the odds by at most (1 + similar_worth)². docs/mixture.md has the whole method.
+A row (s, a) was tried n times, and n₀ times in the previous study. After t episodes it has the odds
+
+    o = c √(t₀ + t) / (S A (1 + κ n)² (1 + (1 − w_unrelated) min(m, n₀))²)
+
+of an optimistic transition, to the best state, much as in BOLT (Araya-López et al. 2012). With W(s′) the
+value of arriving in s′, p the averaged transitions, α u their unseen mass and W* the best W,
+
+    Q = R + (Σ p(s′) W(s′) + α u W(s) + o W*) / (1 + o)
+
+docs/mixture.md defines every symbol and constant.
 """
 
 import math
 
 from bhtpr.kernels.online.calls import subroutine
 from bhtpr.kernels.online.evidence import SAME, SIMILAR, UNRELATED, borrowed_fraction
-from bhtpr.kernels.online.memory import OUTCOMES, TRANSITIONS, Learner, prior_count
-from bhtpr.kernels.online.outcomes import reward_belief
+from bhtpr.kernels.online.memory import REWARDS, TRANSITIONS, Learner, prior_count
 from bhtpr.kernels.online.planning import COARSE_TOLERANCE
+from bhtpr.kernels.online.rewards import reward_posterior
 from bhtpr.kernels.online.rows import weigh_edges
 
-# In rows. Beyond it the first odds fall faster, or they would outweigh a far goal's discounted prize.
+# In rows. Beyond it t₀ shrinks, or optimism would outweigh a far goal's discounted reward.
 LARGE_WORLD = 2000
 _TINY = 1e-100  # keeps the odds of a certainty finite
 
 
 @subroutine
-def worth_of(me: Learner, state: int) -> float:
-    return me.states[state].arrival + me.settings[0].discount * me.states[state].value
+def arrival_value(learner: Learner, state: int) -> float:
+    """W(s): the arrival reward plus the discounted value."""
+    return learner.states[state].arrival + learner.settings[0].discount * learner.states[state].value
 
 
 @subroutine
-def best_state(me: Learner) -> int:
+def best_state(learner: Learner) -> int:
     best = 0
-    for state in range(len(me.states)):
-        best = state if worth_of(me, state) > worth_of(me, best) else best
+    for state in range(len(learner.states)):
+        best = state if arrival_value(learner, state) > arrival_value(learner, best) else best
     return best
 
 
 @subroutine
-def _untried_share(me: Learner) -> float:
+def _untried_share(learner: Learner) -> float:
     available = untried = 0
-    for entry in me.rows:
+    for entry in learner.rows:
         available += entry.available
         untried += entry.available and entry.total == 0.0
     return untried / max(available, 1)
 
 
 @subroutine
-def _agreement(me: Learner) -> float:
-    """The chance that two tries of a row lead to the same state, averaged with one imagined certain row."""
+def _agreement(learner: Learner) -> float:
+    """κ: the chance that two tries of a row lead to the same state, with one deterministic row as a prior."""
     rows = agreement = 1.0
-    for entry in me.rows:
+    for entry in learner.rows:
         rows += entry.total > 1.0
-    for edge in me.edges[: me.status[0].n_edges]:
+    for edge in learner.edges[: learner.status[0].n_edges]:
         if edge.count > 1.0:
-            total = me.rows[edge.row].total
+            total = learner.rows[edge.row].total
             agreement += edge.count * (edge.count - 1.0) / (total * (total - 1.0))
     return agreement / rows
 
 
 @subroutine
-def set_optimism(me: Learner, best_worth: float) -> None:
-    """Set the odds and the worth of a surprise, and a learned reward's bonus, for the episodes so far."""
-    settings, status = me.settings[0], me.status[0]
-    head_start = min(len(me.rows), LARGE_WORLD**2 / len(me.rows))
-    status.surprise_odds = settings.exploration * math.sqrt(head_start + status.episodes) / len(me.rows)
-    status.best_worth, status.agreement = best_worth, _agreement(me)
+def set_optimism(learner: Learner, best_value: float) -> None:
+    """Set the odds and the value of an optimistic transition, and a learned reward's bonus."""
+    settings, status = learner.settings[0], learner.status[0]
+    episode_offset = min(len(learner.rows), LARGE_WORLD**2 / len(learner.rows))
+    status.optimistic_odds = (
+        settings.exploration * math.sqrt(episode_offset + status.episodes) / len(learner.rows)
+    )
+    status.best_value, status.agreement = best_value, _agreement(learner)
     if settings.learns_rewards:
         status.reward_bonus = settings.optimism * math.sqrt(math.log(2.0 + status.episodes))
         # Not the spread of rewards, which a few large penalties widen without promising anything.
-        upside = max(status.untried_reward - status.centre, COARSE_TOLERANCE * status.scale)
-        # A reward not yet seen may dwarf all that have been, and a goal's prize is in no state's worth.
-        unseen_reward = upside * (1.0 + status.episodes * _untried_share(me))
-        status.best_worth = max(best_worth, status.best_ending) + unseen_reward
+        margin = max(status.untried_reward - status.mean_reward, COARSE_TOLERANCE * status.scale)
+        # A reward not yet seen may be far larger than any seen, and no state's value holds a terminal reward.
+        unseen_reward = margin * (1.0 + status.episodes * _untried_share(learner))
+        status.best_value = max(best_value, status.best_terminal_reward) + unseen_reward
 
 
 @subroutine
-def _odds(me: Learner, study: int, state: int, test: int) -> tuple[float, float]:
+def _odds(learner: Learner, study: int, state: int, test: int) -> tuple[float, float]:
     """The odds of same, and of similar, against unrelated."""
-    weights = me.study_states[study, state].weights
+    weights = learner.study_states[study, state].weights
     unrelated = max(weights[test, UNRELATED], _TINY)
     return weights[test, SAME] / unrelated, weights[test, SIMILAR] / unrelated
 
 
 @subroutine
-def _upper_reward(me: Learner, study: int, row: int, fraction: float) -> float:
-    status = me.status[0]
-    mean, variance = reward_belief(me, study, row, fraction)
-    unseen = fraction == 0.0 and me.rows[row].outcomes == 0.0
+def _upper_reward(learner: Learner, study: int, row: int, fraction: float) -> float:
+    status = learner.status[0]
+    mean, variance = reward_posterior(learner, study, row, fraction)
+    unseen = fraction == 0.0 and learner.rows[row].n_rewards == 0.0
     return (status.untried_reward if unseen else mean) + status.reward_bonus * math.sqrt(variance)
 
 
 @subroutine
-def _averaged_reward(me: Learner, state: int, row: int) -> float:
-    reward, total_odds = _upper_reward(me, 0, row, 0.0), 1.0
-    for study in range(len(me.studies)):
-        seen_before, weights = me.study_rows[study, row].outcomes, me.study_states[study, state].weights
-        # The mean of a row that can end includes what ending pays, so the more doubtful test decides.
-        stricter = me.rows[row].can_end and weights[TRANSITIONS, UNRELATED] > weights[OUTCOMES, UNRELATED]
-        odds = _odds(me, study, state, TRANSITIONS if stricter else OUTCOMES)
+def _averaged_reward(learner: Learner, state: int, row: int) -> float:
+    reward, total_odds = _upper_reward(learner, 0, row, 0.0), 1.0
+    for study in range(len(learner.studies)):
+        seen_before = learner.study_rows[study, row].n_rewards
+        weights = learner.study_states[study, state].weights
+        # The mean of a row that can end includes the terminal reward, so the stricter test decides.
+        stricter = learner.rows[row].can_end and weights[TRANSITIONS, UNRELATED] > weights[REWARDS, UNRELATED]
+        odds = _odds(learner, study, state, TRANSITIONS if stricter else REWARDS)
         for hypothesis in range(UNRELATED if seen_before > 0.0 else 0):
-            fraction = borrowed_fraction(hypothesis, seen_before, me.settings[0].similar_worth)
-            reward += odds[hypothesis] * _upper_reward(me, study, row, fraction)
+            fraction = borrowed_fraction(hypothesis, seen_before, learner.settings[0].similar_worth)
+            reward += odds[hypothesis] * _upper_reward(learner, study, row, fraction)
             total_odds += odds[hypothesis]
     return reward / total_odds
 
 
 @subroutine
-def _borrowing(me: Learner, study: int, state: int, row: int) -> tuple[float, float, float]:
+def _borrowing(learner: Learner, study: int, state: int, row: int) -> tuple[float, float, float]:
     """A study's odds of being related to a row, and what it adds for each new count and each of its own."""
-    settings, prior_total = me.settings[0], me.study_rows[study, row].total
+    settings, prior_total = learner.settings[0], learner.study_rows[study, row].total
     if prior_total == 0.0:
         return 0.0, 0.0, 0.0
-    same, similar = _odds(me, study, state, TRANSITIONS)
-    own = settings.concentration + me.rows[row].total
+    same, similar = _odds(learner, study, state, TRANSITIONS)
+    own = settings.concentration + learner.rows[row].total
     fraction = borrowed_fraction(SIMILAR, prior_total, settings.similar_worth)
     if_same, if_similar = same / (own + prior_total), similar / (own + fraction * prior_total)
     return same + similar, if_same + if_similar, if_same + fraction * if_similar
 
 
 @subroutine
-def averaged_row(me: Learner, state: int, row: int) -> tuple[float, float]:
-    """Set a row's edges, and give its reward and the mass of the outcomes not yet seen."""
-    settings, status, entry = me.settings[0], me.status[0], me.rows[row]
-    reward = _averaged_reward(me, state, row) if settings.learns_rewards else entry.reward
-    if entry.first_edge < 0:  # most rows of a large world, where the rest comes to this
-        ordinary = 1.0 / (1.0 + status.surprise_odds)
-        return reward + status.best_worth * (1.0 - ordinary), ordinary
+def averaged_row(learner: Learner, state: int, row: int) -> tuple[float, float]:
+    """Set a row's edges, and give its reward and the mass of the next states not yet seen."""
+    settings, status, entry = learner.settings[0], learner.status[0], learner.rows[row]
+    reward = _averaged_reward(learner, state, row) if settings.learns_rewards else entry.reward
+    if entry.first_edge < 0:  # no data, as in most rows of a large world: a shortcut
+        no_optimism = 1.0 / (1.0 + status.optimistic_odds)
+        return reward + status.best_value * (1.0 - no_optimism), no_optimism
     total_odds, per_count, borrowed_tries = 1.0, 1.0 / (settings.concentration + entry.total), 0.0
-    for study in range(len(me.studies)):
-        related, added, _ = _borrowing(me, study, state, row)
+    for study in range(len(learner.studies)):
+        related, added, _ = _borrowing(learner, study, state, row)
         total_odds += related
         per_count += added
         # Even a study that matches in a state's other rows can be wrong in this one, as when a door opens.
-        borrowed_tries += related * min(settings.similar_worth, me.study_rows[study, row].total)
+        borrowed_tries += related * min(settings.similar_worth, learner.study_rows[study, row].total)
     # In a noisy world a few unlucky tries must not rule a row out.
     tries = (1.0 + status.agreement * entry.total) * (1.0 + borrowed_tries / total_odds)
-    ordinary = 1.0 / (1.0 + status.surprise_odds / (tries * tries))
-    scale = ordinary / total_odds
+    no_optimism = 1.0 / (1.0 + status.optimistic_odds / (tries * tries))
+    scale = no_optimism / total_odds
     per_count *= scale
     unseen = per_count * settings.concentration
 
-    per_prior_count = scale * _borrowing(me, 0, state, row)[2] if len(me.studies) > 0 else 0.0
-    weigh_edges(me, row, per_count, per_prior_count)
-    for study in range(1, len(me.studies)):
-        per_prior_count = scale * _borrowing(me, study, state, row)[2]
+    per_prior_count = scale * _borrowing(learner, 0, state, row)[2] if len(learner.studies) > 0 else 0.0
+    weigh_edges(learner, row, per_count, per_prior_count)
+    for study in range(1, len(learner.studies)):
+        per_prior_count = scale * _borrowing(learner, study, state, row)[2]
         index = entry.first_edge
         while index >= 0:
-            me.edges[index].weight += per_prior_count * prior_count(me, study, index)
-            index = me.edges[index].next_in_row
+            learner.edges[index].weight += per_prior_count * prior_count(learner, study, index)
+            index = learner.edges[index].next_in_row
 
     if settings.learns_rewards and entry.can_end and reward > status.untried_reward:
-        # This reward includes a prize for ending, which must not be paid on mass that goes elsewhere.
-        reward = status.untried_reward + (reward - status.untried_reward) * (ordinary - unseen)
-    return reward + status.best_worth * (1.0 - ordinary), unseen
+        # This reward includes the terminal reward, which must not be paid on mass that goes elsewhere.
+        reward = status.untried_reward + (reward - status.untried_reward) * (no_optimism - unseen)
+    return reward + status.best_value * (1.0 - no_optimism), unseen

@@ -11,63 +11,66 @@ from bhtpr.kernels.online.evidence import (
     hypothesis_weights,
     split_posterior,
 )
-from bhtpr.kernels.online.memory import OUTCOMES, TRANSITIONS, Learner, prior_count
-from bhtpr.kernels.online.outcomes import score_outcomes
+from bhtpr.kernels.online.memory import REWARDS, TRANSITIONS, Learner, prior_count
+from bhtpr.kernels.online.rewards import score_rewards
 
 TOLERANCE = 0.02  # a change of weight that is worth rebuilding a state's other rows for at once
 
 
 @subroutine
-def score_transition(me: Learner, index: int) -> None:
+def score_transition(learner: Learner, index: int) -> None:
     """Add a transition's log predictive ratios against "unrelated", before it is counted."""
-    settings, edge = me.settings[0], me.edges[index]
-    for study in range(len(me.studies)):
-        prior_total, seen_before = me.study_rows[study, edge.row].total, prior_count(me, study, index)
+    settings, edge = learner.settings[0], learner.edges[index]
+    for study in range(len(learner.studies)):
+        prior_total = learner.study_rows[study, edge.row].total
+        seen_before = prior_count(learner, study, index)
         if prior_total > 0.0:
-            held = me.study_states[study, edge.source]
-            cell = settings.concentration / len(me.states) + edge.count
-            mass = settings.concentration + me.rows[edge.row].total
+            study_state = learner.study_states[study, edge.source]
+            cell = settings.concentration / len(learner.states) + edge.count
+            mass = settings.concentration + learner.rows[edge.row].total
             for hypothesis in range(UNRELATED):
                 fraction = borrowed_fraction(hypothesis, prior_total, settings.similar_worth)
                 ratio = (cell + fraction * seen_before) * mass / ((mass + fraction * prior_total) * cell)
-                held.evidence[TRANSITIONS, hypothesis] += math.log(ratio)
-            fill_likelihoods(held.evidence[TRANSITIONS], held.likelihoods[TRANSITIONS])
+                study_state.evidence[TRANSITIONS, hypothesis] += math.log(ratio)
+            fill_likelihoods(study_state.evidence[TRANSITIONS], study_state.likelihoods[TRANSITIONS])
 
 
 @subroutine
-def reweigh_state(me: Learner, state: int, always: bool) -> bool:
+def update_state_weights(learner: Learner, state: int, always: bool) -> bool:
     """Adopt a state's current weights for planning if they have moved by the tolerance, and say so."""
-    settings, moved = me.settings[0], False
-    for study in range(0 if settings.own_test else len(me.studies)):
-        held = me.study_states[study, state]
+    settings, moved = learner.settings[0], False
+    for study in range(0 if settings.own_test else len(learner.studies)):
+        study_state = learner.study_states[study, state]
         if settings.learns_rewards and not always:
-            score_outcomes(me, study, state)
+            score_rewards(learner, study, state)
         for test in range(1 + settings.learns_rewards):
             weights = hypothesis_weights(
-                held.likelihoods[test], me.studies[study].splits[test], len(me.states)
+                study_state.likelihoods[test], learner.studies[study].splits[test], len(learner.states)
             )
             change = 0.0
             for hypothesis in range(HYPOTHESES):
-                change = max(change, abs(weights[hypothesis] - held.weights[test, hypothesis]))
+                change = max(change, abs(weights[hypothesis] - study_state.weights[test, hypothesis]))
             if always or change >= TOLERANCE:
                 moved = True
                 for hypothesis in range(HYPOTHESES):
-                    held.weights[test, hypothesis] = weights[hypothesis]
+                    study_state.weights[test, hypothesis] = weights[hypothesis]
     return moved
 
 
 @subroutine
-def reweigh_all(me: Learner) -> None:
-    """Update the posterior over splits, every state's weights, and each study's say in the reward prior."""
-    learns_rewards, n_states = me.settings[0].learns_rewards, len(me.states)
-    for study in range(len(me.studies)):
+def update_all_weights(learner: Learner) -> None:
+    """Update the posterior over splits, each state's weights, and each study's weight in the reward prior."""
+    learns_rewards, n_states = learner.settings[0].learns_rewards, len(learner.states)
+    for study in range(len(learner.studies)):
         for state in range(n_states if learns_rewards else 0):
-            score_outcomes(me, study, state)
+            score_rewards(learner, study, state)
         for test in range(1 + learns_rewards):
-            split_posterior(me.study_states[study].likelihoods[:, test], me.studies[study].splits[test])
+            split_posterior(
+                learner.study_states[study].likelihoods[:, test], learner.studies[study].splits[test]
+            )
     for state in range(n_states):
-        reweigh_state(me, state, True)
-    for study in range(len(me.studies)):
-        me.studies[study].trust = 0.0
-        for held in me.study_states[study]:
-            me.studies[study].trust += (1.0 - held.weights[OUTCOMES, UNRELATED]) / n_states
+        update_state_weights(learner, state, True)
+    for study in range(len(learner.studies)):
+        learner.studies[study].reward_weight = 0.0
+        for study_state in learner.study_states[study]:
+            learner.studies[study].reward_weight += (1.0 - study_state.weights[REWARDS, UNRELATED]) / n_states
