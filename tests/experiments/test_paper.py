@@ -138,7 +138,7 @@ def test_the_chosen_reading_differs_from_the_defaults_only_where_the_search_look
 
 
 def test_the_map_of_algorithm_1_names_real_code():
-    places = re.findall(r"`([\w/]+\.py)`: ((?:`\w+`(?:, )?)+)", (ROOT / "docs/method.md").read_text())
+    places = re.findall(r"`([\w/]+\.py)`: ((?:`\w+`(?:, )?)+)", (ROOT / "docs/paper.md").read_text())
     assert len(places) > 15
     for path, names in places:
         source = (ROOT / "src/bhtpr" / path).read_text()

@@ -5,9 +5,9 @@ A row (s, a) was tried n times, and n₀ times in the previous study. After t ep
     o = c √(t₀ + t) / (S A (1 + κ n)² (1 + (1 − w_unrelated) min(m, n₀))²)
 
 of an optimistic transition, to the best state, much as in BOLT (Araya-López et al. 2012). With W(s′) the
-value of arriving in s′, p the averaged transitions, α u their unseen mass and W* the best W,
+value of arriving in s′, p the averaged transitions, u their unseen mass and W* the best W,
 
-    Q = R + (Σ p(s′) W(s′) + α u W(s) + o W*) / (1 + o)
+    Q = R + (Σ p(s′) W(s′) + u W(s) + o W*) / (1 + o)
 
 docs/mixture.md defines every symbol and constant.
 """
