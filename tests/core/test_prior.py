@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -182,3 +183,10 @@ def test_a_named_column_is_not_also_read_for_its_spelling():
 def test_a_log_without_next_states_is_not_told_to_use_its_states():
     with pytest.raises(InputError, match="state that followed"):
         Prior.from_table(pl.DataFrame({"state": [0], "action": [0]}), Task(2, 1))
+
+
+def test_a_study_saved_in_format_1_opens():
+    prior = Prior.load(Path(__file__).with_name("prior_format_1.npz"))
+    assert prior.counts.toarray().tolist() == [[3, 1], [0, 0]]
+    assert prior.reward_means.tolist() == [[2.5], [0]]
+    assert not prior.marks_endings

@@ -1,5 +1,6 @@
 import gymnasium
 import numpy as np
+import polars as pl
 import pytest
 
 import bhtpr
@@ -108,3 +109,20 @@ def test_a_copy_keeps_what_was_changed_after_making_it():
 def test_what_cannot_be_simulated_is_named(world, method, message):
     with pytest.raises(bhtpr.InputError, match=message):
         bhtpr.simulate(world, method, runs=1)
+
+
+def test_no_ending_is_guessed_in_a_study_that_says_no_episode_ended(tmp_path):
+    env = gymnasium.make("CliffWalking-v1", max_episode_steps=100)
+    task = bhtpr.Task.for_environment(env)
+    step = {"state": [36], "action": [0], "next_state": [24], "reward": [-1.0]}
+    logged = bhtpr.Prior.from_table(pl.DataFrame(step | {"terminated": [False]}), task)
+    logged.save(tmp_path / "logged.npz")
+    earlier = bhtpr.Agent.for_environment(env)
+    earlier.observe(36, 0, 24, -1.0)
+
+    def next_states(study):
+        return bhtpr.Agent.for_environment(env, prior=study).prior.counts.indices.tolist()
+
+    for study in (logged, bhtpr.Prior.load(tmp_path / "logged.npz"), earlier.study):
+        assert next_states(study) == [24]
+    assert next_states(bhtpr.Prior.from_table(pl.DataFrame(step), task)) == [48]

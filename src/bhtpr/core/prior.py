@@ -17,7 +17,7 @@ from bhtpr.core.task import Task
 from bhtpr.errors import InputError
 from bhtpr.files.archive import open_archive, save_archive
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no marks_endings
 _OPTIONAL = ("policy", "proximal_rewards", "reward_means", "reward_counts", "reward_squares")
 _CACHED_POLICIES = 16
 
@@ -33,6 +33,7 @@ class Prior(Frozen):
     reward_means: np.ndarray | None
     reward_counts: np.ndarray | None
     reward_squares: np.ndarray | None
+    marks_endings: bool
 
     def __init__(
         self,
@@ -43,6 +44,7 @@ class Prior(Frozen):
         reward_means: Any = None,
         reward_counts: Any = None,
         reward_squares: Any = None,
+        marks_endings: bool = False,
     ) -> None:
         counts = pair_matrix(counts, "counts")
         shape = (counts.shape[1], counts.shape[0] // counts.shape[1])
@@ -76,6 +78,7 @@ class Prior(Frozen):
             reward_means=reward_means,
             reward_counts=reward_counts,
             reward_squares=reward_squares,
+            marks_endings=bool(marks_endings),
         )
 
     @classmethod
@@ -88,6 +91,7 @@ class Prior(Frozen):
             reward_means: (S, A) mean observed rewards.
             reward_counts: (S, A), how many rewards each mean is of; by default, one for each transition.
             reward_squares: (S, A) sums of squared deviations from those means; by default 0.
+            marks_endings: every step that ended an episode leads to a terminal state, so none is guessed.
         """
         return cls(counts, **options)
 
@@ -125,6 +129,7 @@ class Prior(Frozen):
             if column.shape != (n_steps,):
                 raise InputError(f"{name} has shape {column.shape}, but states has {n_steps} entries.")
         if terminated is not None:
+            options["marks_endings"] = True
             ends = columns["terminated"]
             columns["next_states"] = columns["next_states"].copy()
             columns["next_states"][ends] = [task.ending(state) for state in columns["next_states"][ends]]
@@ -213,16 +218,20 @@ class Prior(Frozen):
         return self.optional_arrays() | to_arrays(self.counts)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], n_states: int) -> "Prior":
-        return cls(from_arrays(arrays, n_states), **{name: arrays.get(name) for name in _OPTIONAL})
+    def from_arrays(
+        cls, arrays: Mapping[str, np.ndarray], n_states: int, marks_endings: bool = False
+    ) -> "Prior":
+        options = {name: arrays.get(name) for name in _OPTIONAL}
+        return cls(from_arrays(arrays, n_states), marks_endings=marks_endings, **options)
 
     def save(self, path: str | Path) -> None:
-        save_archive(path, "prior", FORMAT_VERSION, {"n_states": self.n_states}, self.to_arrays())
+        header = {"n_states": self.n_states, "marks_endings": self.marks_endings}
+        save_archive(path, "prior", FORMAT_VERSION, header, self.to_arrays())
 
     @classmethod
     def load(cls, path: str | Path) -> "Prior":
         with open_archive(path, "prior", FORMAT_VERSION) as (header, arrays):
-            return cls.from_arrays(arrays, header["n_states"])
+            return cls.from_arrays(arrays, header["n_states"], header.get("marks_endings", False))
 
     def __repr__(self) -> str:
         return (

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -31,7 +32,7 @@ def pooled(studies: tuple[Prior, ...], task: Task) -> Prior:
     if len(studies) == 1:
         return studies[0]
     empty = sparse.csr_array((task.available.size, task.n_states))
-    options = {}
+    options: dict[str, Any] = {}
     if scored := [study for study in studies if study.reward_means is not None]:
         means, counts, squares = (
             np.array([getattr(study, f"reward_{name}") for study in scored])
@@ -70,11 +71,11 @@ def _with_endings(study: Prior, task: Task) -> Prior:
     if study.n_states != ended or study.n_actions != task.n_actions:
         study.check_fits(task)
     steps = study.counts.tocoo()
-    if (steps.col == ended).any():
+    if (steps.col == ended).any() or (study.marks_endings and study.n_states == task.n_states):
         return study
     left = np.bincount(steps.row // task.n_actions, steps.data, task.n_states) > 0
     cells = (steps.row, np.where(left[steps.col], steps.col, ended))
-    options = {
+    options: dict[str, Any] = {
         name: np.pad(values, [(0, task.n_states - study.n_states)] + [(0, 0)] * (values.ndim - 1))
         for name, values in study.optional_arrays().items()
     }
