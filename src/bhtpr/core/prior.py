@@ -17,9 +17,9 @@ from bhtpr.core.task import Task
 from bhtpr.errors import InputError
 from bhtpr.files.archive import open_archive, save_archive
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no marks_endings
 _OPTIONAL = ("policy", "proximal_rewards", "reward_means", "reward_counts", "reward_squares")
-_REMEMBERED_POLICIES = 16
+_CACHED_POLICIES = 16
 
 
 class Prior(Frozen):
@@ -33,6 +33,7 @@ class Prior(Frozen):
     reward_means: np.ndarray | None
     reward_counts: np.ndarray | None
     reward_squares: np.ndarray | None
+    marks_endings: bool
 
     def __init__(
         self,
@@ -43,6 +44,7 @@ class Prior(Frozen):
         reward_means: Any = None,
         reward_counts: Any = None,
         reward_squares: Any = None,
+        marks_endings: bool = False,
     ) -> None:
         counts = pair_matrix(counts, "counts")
         shape = (counts.shape[1], counts.shape[0] // counts.shape[1])
@@ -76,6 +78,7 @@ class Prior(Frozen):
             reward_means=reward_means,
             reward_counts=reward_counts,
             reward_squares=reward_squares,
+            marks_endings=bool(marks_endings),
         )
 
     @classmethod
@@ -88,6 +91,7 @@ class Prior(Frozen):
             reward_means: (S, A) mean observed rewards.
             reward_counts: (S, A), how many rewards each mean is of; by default, one for each transition.
             reward_squares: (S, A) sums of squared deviations from those means; by default 0.
+            marks_endings: every step that ended an episode leads to a terminal state, so none is guessed.
         """
         return cls(counts, **options)
 
@@ -108,7 +112,8 @@ class Prior(Frozen):
         A reward of NaN was not observed. A step marked `terminated` whose next state is not terminal leads to
         the last state, as in `Task.for_environment`. `options` are `policy` or `proximal_rewards`.
         """
-        n_states, n_actions = _sizes(world)
+        task = _task_of(world)
+        n_states, n_actions = task.n_states, task.n_actions
         columns = {
             "states": checks.index_array(states, "states", n_states),
             "actions": checks.index_array(actions, "actions", n_actions),
@@ -124,7 +129,7 @@ class Prior(Frozen):
             if column.shape != (n_steps,):
                 raise InputError(f"{name} has shape {column.shape}, but states has {n_steps} entries.")
         if terminated is not None:
-            task = world.task if isinstance(world, MDP) else world
+            options["marks_endings"] = True
             ends = columns["terminated"]
             columns["next_states"] = columns["next_states"].copy()
             columns["next_states"][ends] = [task.ending(state) for state in columns["next_states"][ends]]
@@ -151,7 +156,8 @@ class Prior(Frozen):
         """
         from bhtpr.core.step_tables import logged_steps
 
-        steps = logged_steps(source, columns, *_sizes(world))
+        task = _task_of(world)
+        steps = logged_steps(source, columns, task.n_states, task.n_actions)
         return cls.from_transitions(world, **steps, policy=policy, proximal_rewards=proximal_rewards)
 
     @classmethod
@@ -166,7 +172,7 @@ class Prior(Frozen):
         return cls(sparse.csr_array((n_states * n_actions, n_states)), policy=policy)
 
     def check_fits(self, task: Task | MDP) -> None:
-        if (self.n_states, self.n_actions) != _sizes(task):
+        if (self.n_states, self.n_actions) != _task_of(task).available.shape:
             raise InputError(
                 f"The previous study has {self.n_states} states and {self.n_actions} actions, but the "
                 f"task has {task.n_states} and {task.n_actions}. Number both in the same way."
@@ -175,18 +181,15 @@ class Prior(Frozen):
     def policy_for(self, task: Task | MDP, discount: float) -> np.ndarray:
         """π_prior, (S, A). Ties are shared equally, and a row of zeros means no recommendation."""
         self.check_fits(task)
-        key = (
-            task.task if isinstance(task, MDP) else task,
-            checks.real_number(discount, "discount", 0.0, 1.0),
-        )
+        key = _task_of(task), checks.real_number(discount, "discount", 0.0, 1.0)
         # No lock is needed: threads that race compute equal arrays, and each dictionary call is atomic.
-        remembered = self.__dict__.setdefault("_policies", {})
-        if (policy := remembered.get(key)) is None:
+        cached = self.__dict__.setdefault("_policies", {})
+        if (policy := cached.get(key)) is None:
             policy = self._recommended(*key)
             policy.setflags(write=False)
-            if len(remembered) >= _REMEMBERED_POLICIES:
-                remembered.clear()
-            remembered[key] = policy
+            if len(cached) >= _CACHED_POLICIES:
+                cached.clear()
+            cached[key] = policy
         return policy
 
     def _recommended(self, task: Task, discount: float) -> np.ndarray:
@@ -215,16 +218,20 @@ class Prior(Frozen):
         return self.optional_arrays() | to_arrays(self.counts)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], n_states: int) -> "Prior":
-        return cls(from_arrays(arrays, n_states), **{name: arrays.get(name) for name in _OPTIONAL})
+    def from_arrays(
+        cls, arrays: Mapping[str, np.ndarray], n_states: int, marks_endings: bool = False
+    ) -> "Prior":
+        options = {name: arrays.get(name) for name in _OPTIONAL}
+        return cls(from_arrays(arrays, n_states), marks_endings=marks_endings, **options)
 
     def save(self, path: str | Path) -> None:
-        save_archive(path, "prior", FORMAT_VERSION, {"n_states": self.n_states}, self.to_arrays())
+        header = {"n_states": self.n_states, "marks_endings": self.marks_endings}
+        save_archive(path, "prior", FORMAT_VERSION, header, self.to_arrays())
 
     @classmethod
     def load(cls, path: str | Path) -> "Prior":
         with open_archive(path, "prior", FORMAT_VERSION) as (header, arrays):
-            return cls.from_arrays(arrays, header["n_states"])
+            return cls.from_arrays(arrays, header["n_states"], header.get("marks_endings", False))
 
     def __repr__(self) -> str:
         return (
@@ -232,12 +239,12 @@ class Prior(Frozen):
         )
 
 
-def _sizes(world: MDP | Task) -> tuple[int, int]:
+def _task_of(world: MDP | Task) -> Task:
     if not isinstance(world, MDP | Task):
         raise InputError(
             f"Give an MDP or a Task, such as Task(n_states, n_actions), not {type(world).__name__}."
         )
-    return world.n_states, world.n_actions
+    return world.task if isinstance(world, MDP) else world
 
 
 def reward_moments(
