@@ -1,18 +1,18 @@
 """`bhtpr analyse`."""
 
-import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bhtpr.cli.rehearse import Seed, Workers
-from bhtpr.cli.study import AsJson, print_lines, print_table, report_path
+from bhtpr.cli.options import AsJson, Processes, Seed, report_option
+from bhtpr.cli.output import print_json, print_lines, print_table, report_path
 from bhtpr.errors import InputError
 
 if TYPE_CHECKING:
     from bhtpr.analysis.final.analysis import Analysis
+    from bhtpr.analysis.final.findings import Fit
 
 app = typer.Typer()
 DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
@@ -75,10 +75,8 @@ def analyse(
         int | None, typer.Option(help="Of the policy, for each test. 0 makes none.", show_default="199")
     ] = None,
     seed: Seed = 0,
-    workers: Workers = None,
-    out: Annotated[
-        Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/analysis.html")
-    ] = None,
+    workers: Processes = None,
+    out: Annotated[Path | None, report_option("analysis.html")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Analyse a finished trial: its effects, what its policy learned and was worth, and what went missing."""
@@ -89,12 +87,8 @@ def analyse(
         study, data = None, study
     for path in (path for path in (study, data) if path and path.suffix.lower() in DATABASE_SUFFIXES):
         raise InputError(f"{path} is a trial's database. Run: bhtpr analyse --db {path}")
-    page = report_path(
-        out,
-        "analysis.html",
-        as_json,
-        [each for each in (study, data, db and Path(db), *(previous or ())) if each],
-    )
+    inputs = [each for each in (study, data, db and Path(db), *(previous or ())) if each]
+    page = report_path(out, "analysis.html", as_json, inputs)
     with unwinding_on_signals():
         found = run_analysis(
             study,
@@ -114,7 +108,7 @@ def analyse(
             workers=workers,
         )
     if as_json:
-        typer.echo(json.dumps(found.to_dict(), indent=2))
+        print_json(found.to_dict())
     else:
         _print_summary(found)
     if page:
@@ -128,13 +122,20 @@ def _print_summary(found: "Analysis") -> None:
     from bhtpr.report.analysis_words import Words
 
     words = Words(found)
-    asked = [("The model that you asked for (exploratory)", found.main, found.plan)]
-    for title, fit, plan in [(words.title, words.first, None), *asked * (found.main is not words.first)]:
-        print_lines([f"{title}:", *words.results(fit), words.basis(fit, plan)])
+
+    def print_result(title: str, fit: "Fit", basis: str) -> None:
+        print_lines([f"{title}:", *words.results(fit), basis])
         if explanation := words.how_to_read(fit):
             print_table(*words.table([("", fit)]))
             print_lines([explanation])
-        print_lines([*[words.intervals(), words.status()] * (plan is None), ""])
+
+    print_result(words.title, words.first, words.basis(words.first))
+    print_lines([words.intervals(), words.status(), ""])
+    if found.main is not words.first:
+        print_result(
+            "The model that you asked for (exploratory)", found.main, words.basis(found.main, found.plan)
+        )
+        print_lines([""])
     if later := words.later_table():
         print_table(*later)
     if found.distal:

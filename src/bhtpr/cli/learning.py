@@ -7,12 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
+from bhtpr.cli.options import Seed, Threads
+from bhtpr.cli.output import DEFAULT_FOLDER
 from bhtpr.errors import InputError
 
 app = typer.Typer()
 
 DEFAULT_HORIZON = 200
-DEFAULT_OUT = Path("bhtpr-output")
 DEMO_WORLD = "gridworld:pits=[[0,3],[2,1],[3,3],[4,0]]"
 USUAL_METHODS: dict[str, dict[str, Any]] = {
     "Mixture": {"kind": "mixture"},
@@ -25,12 +26,10 @@ USUAL_METHODS: dict[str, dict[str, Any]] = {
 Out = Annotated[Path, typer.Option(help="The folder for the plots and results. Earlier ones are replaced.")]
 Episodes = Annotated[int, typer.Option(help="Episodes in each run.")]
 Runs = Annotated[int, typer.Option(help="Independent runs of each method.")]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same results.")]
-Workers = Annotated[int | None, typer.Option(help="Threads to use.", show_default="all cores")]
 
 
 @app.command()
-def demo(out: Out = DEFAULT_OUT, runs: Runs = 40, seed: Seed = 0, workers: Workers = None) -> None:
+def demo(out: Out = DEFAULT_FOLDER, runs: Runs = 40, seed: Seed = 0, workers: Threads = None) -> None:
     """Learn a gridworld with pits from a previous study that is partly wrong."""
     typer.echo("Walk across a 7x7 grid with pits. The previous study is wrong outside the lower-left 5x5.")
     run(DEMO_WORLD, previous="generated", runs=runs, seed=seed, workers=workers, out=out)
@@ -79,8 +78,8 @@ def run(
     episodes: Episodes = 50,
     runs: Runs = 20,
     seed: Seed = 0,
-    workers: Workers = None,
-    out: Out = DEFAULT_OUT,
+    workers: Threads = None,
+    out: Out = DEFAULT_FOLDER,
 ) -> None:
     """Compare methods in a world, with a previous study from a file or generated."""
     from bhtpr.cli.learning_output import present

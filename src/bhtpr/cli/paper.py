@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from bhtpr.cli.options import Seed, Threads
+
 app = typer.Typer()
 
 
@@ -19,8 +21,8 @@ def reproduce(
         int | None,
         typer.Option(help="Runs under each other reading: by default at most 40. 0 skips that table."),
     ] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same numbers.")] = 0,
-    workers: Annotated[int | None, typer.Option(help="Threads. By default, one for each core.")] = None,
+    seed: Seed = 0,
+    workers: Threads = None,
 ) -> None:
     """Regenerate the paper's figures, and test which of its claims hold."""
     from bhtpr.experiments.paper import reproduction

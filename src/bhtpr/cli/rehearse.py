@@ -1,12 +1,12 @@
-"""`bhtpr example`, `bhtpr rehearse` and `bhtpr sample-size`."""
+"""`bhtpr example`, `bhtpr rehearse`, `bhtpr mock-trial` and `bhtpr sample-size`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bhtpr.cli.study import AsJson, StudyFile, print_lines, print_table, report_path
+from bhtpr.cli.options import AsJson, Processes, Seed, StudyFile, report_option
+from bhtpr.cli.output import print_json, print_lines, print_table, report_path
 from bhtpr.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,8 +25,6 @@ Effect = Annotated[
         show_default="drawn from the previous study",
     ),
 ]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
-Workers = Annotated[int | None, typer.Option(help="Processes.", show_default="one for each core")]
 
 
 @app.command()
@@ -78,10 +76,8 @@ def rehearse(
         bool, typer.Option("--all-updates", help="Make every update that falls due, which is slower.")
     ] = False,
     seed: Seed = 0,
-    workers: Workers = None,
-    out: Annotated[
-        Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/rehearsal.html")
-    ] = None,
+    workers: Processes = None,
+    out: Annotated[Path | None, report_option("rehearsal.html")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Simulate the planned trial, to find which method to run, how many to enrol, and what it risks."""
@@ -104,7 +100,7 @@ def rehearse(
         workers=workers,
     )
     if as_json:
-        typer.echo(json.dumps(rehearsal.to_dict(), indent=2))
+        print_json(rehearsal.to_dict())
     else:
         _print_summary(rehearsal)
     if page:
@@ -175,7 +171,7 @@ def sample_size(
 
     participants = sample_sizes.sample_size(**settings)
     if as_json:
-        typer.echo(json.dumps({"participants": participants} | settings, indent=2))
+        print_json({"participants": participants} | settings)
     else:
         typer.echo(f"{participants} participants give {100 * power:g}% power in a test at {100 * alpha:g}%.")
 

@@ -1,13 +1,13 @@
 """`bhtpr init`, `bhtpr inspect` and `bhtpr compare`."""
 
-import json
 import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bhtpr.cli.options import AsJson, StudyFile, report_option
+from bhtpr.cli.output import print_json, print_lines, print_table, report_path
 from bhtpr.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,8 +17,6 @@ app = typer.Typer()
 
 ROWS_PRINTED = 40
 TABLE = "A CSV, Excel, Parquet, R, SPSS, Stata or SAS file, with one row for each decision point."
-StudyFile = Annotated[Path, typer.Argument(help="The study file. `bhtpr init` drafts one.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and write a report only with --out.")]
 Guessed = Annotated[str | None, typer.Option(help="A column's name.", show_default="guessed")]
 SeveralGuessed = Annotated[
     list[str] | None, typer.Option(help="Repeat for each column.", show_default="guessed")
@@ -74,9 +72,7 @@ def inspect(
     study: StudyFile,
     data: Annotated[Path, typer.Argument(help=TABLE)],
     previous: Annotated[bool, typer.Option("--previous", help="This is the previous study's table.")] = False,
-    out: Annotated[
-        Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/inspection.html")
-    ] = None,
+    out: Annotated[Path | None, report_option("inspection.html")] = None,
     as_json: AsJson = False,
     policy: Annotated[
         bool, typer.Option("--policy", help="With --json: add the effects and best actions.")
@@ -90,7 +86,7 @@ def inspect(
     page = report_path(out, "inspection.html", as_json, [study, data])
     found = run_inspection(study, data, previous=previous, policy=policy or page is not None)
     if as_json:
-        typer.echo(json.dumps(found.to_dict(), indent=2))
+        print_json(found.to_dict())
     else:
         print_lines([report.headline(found)])
         print_table(["Rows", "Use"], [(f"{count:,}", use) for use, count, _ in row_accounts(found)])
@@ -108,9 +104,7 @@ def compare(
     study: StudyFile,
     previous: Annotated[Path, typer.Argument(help="The previous study's table.")],
     new: Annotated[Path, typer.Argument(help="The new study's table.")],
-    out: Annotated[
-        Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/comparison.html")
-    ] = None,
+    out: Annotated[Path | None, report_option("comparison.html")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say, state by state, whether two studies' treatment effects are the same, differ, or cannot be told."""
@@ -120,7 +114,7 @@ def compare(
     page = report_path(out, "comparison.html", as_json, [study, previous, new])
     found = run_comparison(study, previous, new)
     if as_json:
-        typer.echo(json.dumps(found.to_dict(), indent=2))
+        print_json(found.to_dict())
     else:
         print_lines([report.headline(found), *report.findings(found)])
         for table in report.state_tables(found, ROWS_PRINTED):
@@ -131,20 +125,6 @@ def compare(
         typer.echo(f"Wrote {page}", err=as_json)
 
 
-def report_path(out: Path | None, name: str, as_json: bool, inputs: Sequence[Path]) -> Path | None:
-    """Where the report goes, if anywhere. A place that cannot be written is refused before the work."""
-    from bhtpr.files.folders import writable_folder
-
-    if out is None and as_json:
-        return None
-    if out is None or out.is_dir() or not out.suffix:
-        out = (out or Path("bhtpr-output")) / name
-    if out.suffix.lower() not in (".html", ".htm") or out.resolve() in [path.resolve() for path in inputs]:
-        raise InputError(f"--out is {out}. The report is a web page, so give a name that ends in .html.")
-    writable_folder(out.parent)
-    return out
-
-
 def _more_states(study: "Study") -> list[str]:
     from bhtpr.report.study_parts import states_in
 
@@ -152,24 +132,3 @@ def _more_states(study: "Study") -> list[str]:
     return [f"{shown} of {study.n_states:,} states are shown; --json has them all."] * (
         study.n_states > shown
     )
-
-
-def print_lines(lines: Iterable[str]) -> None:
-    from bhtpr.files.cells import printable
-
-    for line in lines:
-        typer.echo(printable(line))
-
-
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    from bhtpr.files.cells import printable
-
-    columns = (Column(printable(header), overflow="fold") for header in headers)
-    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(printable, row))
-    Console(markup=False, highlight=False, emoji=False).print(table)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from bhtpr.cli.learning import Workers
+from bhtpr.cli.options import Threads
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ def sweep(
     runs: Annotated[
         int | None, typer.Option(help="Runs of each combination.", show_default="the file's")
     ] = None,
-    workers: Workers = None,
+    workers: Threads = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler, not on local threads.")
     ] = None,

@@ -1,6 +1,5 @@
 """`bhtpr trial ...` and `bhtpr serve`."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bhtpr.cli.output import print_json
 from bhtpr.cli.trial_output import print_participants, print_status
 from bhtpr.errors import InputError, require
 
@@ -60,7 +60,7 @@ def status(db: Db, as_json: AsJson = False) -> None:
     with _open(db, read_only=True) as trial:
         found = trial.status()
         if as_json:
-            typer.echo(json.dumps(found, indent=2))
+            print_json(found)
         else:
             print_status(found, trial.study.action_names)
 
@@ -75,7 +75,7 @@ def participants(
     with _open(db, read_only=True) as trial:
         people = [each for each in trial.participants() if each["problems"] or not problems]
     if as_json:
-        typer.echo(json.dumps(people, indent=2))
+        print_json(people)
     else:
         print_participants(people)
 
@@ -198,7 +198,7 @@ def replay(
     with _open(db, read_only=True) as trial:
         result = trial.replay(head, final=final)
     if as_json:
-        typer.echo(json.dumps({"ok": result.ok, **vars(result)}, indent=2))
+        print_json({"ok": result.ok, **vars(result)})
     else:
         typer.echo(result)
     raise typer.Exit(0 if result.ok else 1)

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from bhtpr.cli.output import plain_console
+
 MOST_STATES_PRINTED = 24
 
 
 def print_status(found: dict[str, Any], actions: Any) -> None:
-    from rich.console import Console
     from rich.table import Column, Table
 
     from bhtpr.report.monitoring_words import (
@@ -17,7 +18,7 @@ def print_status(found: dict[str, Any], actions: Any) -> None:
         states_to_show,
     )
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     console.print(found["name"], style="bold")
     counts = Table(box=None, show_header=False, pad_edge=False)
     for label, number, remark in headlines(found):
@@ -44,7 +45,6 @@ def print_status(found: dict[str, Any], actions: Any) -> None:
 
 
 def print_participants(people: list[dict[str, Any]]) -> None:
-    from rich.console import Console
     from rich.table import Column, Table
 
     from bhtpr.files.cells import printable
@@ -63,4 +63,4 @@ def print_participants(people: list[dict[str, Any]]) -> None:
         numbers = (f"{each[key]:,}" for key in ("decisions", "doses", "missing_outcomes"))
         seen = (each["last_seen"] or "")[:16].replace("T", " ")
         table.add_row(printable(each["id"]), each["status"], *numbers, seen, ", ".join(each["problems"]))
-    Console(markup=False, highlight=False, emoji=False).print(table if people else "Nobody.")
+    plain_console().print(table if people else "Nobody.")
