@@ -46,6 +46,11 @@ def test_a_line_that_starts_at_its_average_costs_only_its_extra_term():
     assert flat == pytest.approx(constant * 9.63 / 7.85, abs=1.5)
 
 
+def test_effects_may_be_spelled_as_in_a_rehearsal():
+    spelled = sample_size("0.1 SD", 100, shape="linear", initial="0.05sd")
+    assert spelled == sample_size(0.1, 100, shape="linear", initial=0.05)
+
+
 def test_a_huge_effect_needs_only_enough_people_to_fit_the_model():
     assert sample_size(50, 1000, baseline_terms=3) == 5
 
@@ -54,6 +59,7 @@ def test_a_huge_effect_needs_only_enough_people_to_fit_the_model():
     ("options", "message"),
     [
         ({"effect": 0}, "larger one"),
+        ({"effect": "2 minutes"}, "such as 0.1 or 0.1sd"),
         ({"effect": None}, "either an effect"),
         ({"baseline_rate": 0.2}, "either an effect"),
         ({"effect": None, "risk_ratio": 3, "baseline_rate": 0.4}, "reach 1"),

@@ -56,6 +56,7 @@ def test_json_is_all_that_is_printed(command):
 def test_sample_size_needs_no_files(command):
     options = ["--decisions", 210, "--probability", 0.4, "--availability", 0.5]
     assert command("sample-size", "--effect", 0.1, *options).stdout.startswith("34 participants")
+    assert command("sample-size", "--effect", "0.1sd", *options).stdout.startswith("34 participants")
     assert "risk ratio" in command("sample-size", *options, status=1).stderr
 
 

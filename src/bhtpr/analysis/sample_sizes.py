@@ -11,6 +11,7 @@ For log risk ratios e (Cohn, Qian and Murphy 2023), each term has a further fact
 """
 
 import math
+import re
 from bisect import bisect_left
 from typing import Any
 
@@ -27,7 +28,7 @@ LARGEST_NONCENTRALITY = 1e5
 
 
 def sample_size(
-    effect: float | None = None,
+    effect: float | str | None = None,
     decisions: int | None = None,
     probability: float = 0.5,
     availability: float = 1.0,
@@ -35,7 +36,7 @@ def sample_size(
     *,
     alpha: float = 0.05,
     shape: str = "constant",
-    initial: float | None = None,
+    initial: float | str | None = None,
     peak_day: float | None = None,
     per_day: int = 1,
     baseline_terms: int | None = None,
@@ -44,10 +45,10 @@ def sample_size(
 ) -> int:
     """The fewest participants with this `power`, at level `alpha`, when each has `decisions` decision points.
 
-    `effect` is the average effect in standard deviations. For a binary outcome give its `baseline_rate`
-    without treatment and the average `risk_ratio` instead. A linear or quadratic `shape` changes by day, with
-    `per_day` decision points in each. It starts at `initial` (by default no effect), and a quadratic turns on
-    `peak_day`, counted from 1. `baseline_terms` is by default as many as the shape has.
+    `effect` is the average effect in standard deviations, as 0.1 or "0.1sd". For a binary outcome give its
+    `baseline_rate` without treatment and the average `risk_ratio` instead. A linear or quadratic `shape`
+    changes by day, with `per_day` decision points in each. It starts at `initial` (by default no effect), and
+    a quadratic turns on `peak_day`, counted from 1. `baseline_terms` is by default as many as the shape has.
     """
     decisions = whole_number(decisions, "decisions", 1, MOST_DECISIONS)
     probability, alpha = _share(probability, "probability"), _share(alpha, "alpha")
@@ -91,6 +92,20 @@ def sample_size(
     return bisect_left(range(MOST_PARTICIPANTS), True, p + q + 1, key=is_enough)
 
 
+def read_effect(text: str, sd: float) -> float:
+    """Text such as "2.5" or "0.1sd", for an outcome with this standard deviation. Else a ValueError."""
+    number, in_sds = re.subn(r"sd\s*$", "", text, flags=re.IGNORECASE)
+    return float(number) * (sd if in_sds else 1)
+
+
+def _in_sds(value: Any, name: str) -> float:
+    try:
+        size = read_effect(value, 1.0) if isinstance(value, str) else value
+    except ValueError:
+        raise InputError(f"{name} is {value!r}. Give standard deviations, such as 0.1 or 0.1sd.") from None
+    return real_number(size, name, -100, 100)
+
+
 def _share(value: Any, name: str, may_be_one: bool = False) -> float:
     share = real_number(value, name, 0, 1)
     if share == 0 or (share == 1 and not may_be_one):
@@ -106,7 +121,7 @@ def _average_and_first(effect: Any, risk_ratio: Any, baseline_rate: Any, initial
             "baseline rate."
         )
     if effect is not None:
-        return real_number(effect, "effect", -100, 100), real_number(initial or 0, "initial", -100, 100)
+        return _in_sds(effect, "effect"), _in_sds(initial or 0, "initial")
     first = real_number(1 if initial is None else initial, "initial", 1e-6, 1e6)
     return math.log(real_number(risk_ratio, "risk_ratio", 1e-6, 1e6)), math.log(first)
 

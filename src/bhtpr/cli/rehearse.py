@@ -136,10 +136,24 @@ def mock_trial(
     typer.echo(f"Wrote {out}, with {len(table):,} simulated decisions.")
 
 
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
 @app.command("sample-size")
 def sample_size(
     decisions: Annotated[int, typer.Option(help="Decision points for each participant.")],
-    effect: Annotated[float | None, typer.Option(help="The average effect, in standard deviations.")] = None,
+    effect: Annotated[
+        float | None,
+        typer.Option(
+            help="The average effect in standard deviations: 0.1, or 0.1sd.",
+            parser=_number_or_text,
+            metavar="EFFECT",
+        ),
+    ] = None,
     probability: Annotated[float, typer.Option(help="Of treatment, when available.")] = 0.5,
     availability: Annotated[
         float, typer.Option(help="The share of decision points that allow treatment.")
@@ -150,7 +164,13 @@ def sample_size(
         str, typer.Option(help="The effect by day: constant, linear or quadratic.")
     ] = "constant",
     initial: Annotated[
-        float | None, typer.Option(help="The first day's effect or risk ratio.", show_default="no effect")
+        float | None,
+        typer.Option(
+            help="The first day's effect or risk ratio.",
+            show_default="no effect",
+            parser=_number_or_text,
+            metavar="EFFECT",
+        ),
     ] = None,
     peak_day: Annotated[float | None, typer.Option(help="Where a quadratic turns, counted from 1.")] = None,
     per_day: Annotated[int, typer.Option(help="Decision points in a day.")] = 1,

@@ -5,7 +5,6 @@ which treatment does nothing. In the other half no part of the regression is exa
 that there is no delayed effect, but worlds that shared the bet would hide what it risks.
 """
 
-import re
 from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from bhtpr.analysis.sample_sizes import read_effect
 from bhtpr.core.checks import real_number
 from bhtpr.engine.model.basis import Basis
 from bhtpr.engine.model.borrowing import shapes
@@ -113,9 +113,8 @@ def stated_effects(pilot: Pilot, effect: Any) -> list[float]:
     reach, sizes = float(np.ptp(pilot.outcome[pilot.scored])), []
     for part in parts:
         if isinstance(part, str):
-            text, in_sds = re.subn(r"sd\s*$", "", part, flags=re.IGNORECASE)
             try:
-                part = float(text) * (pilot.sd if in_sds else 1)
+                part = read_effect(part, pilot.sd)
             except ValueError:
                 raise InputError(
                     f"effect is {effect!r}. Give a number in the outcome's unit, such as 2.5, or in standard "
