@@ -12,7 +12,7 @@ from bhtpr.analysis.final.analysis import Analysis
 from bhtpr.analysis.final.findings import GroupEffect
 from bhtpr.report.analysis_words import QUESTIONS, Words
 from bhtpr.report.page import write_page
-from bhtpr.report.style import GREY, PALETTE, legend_below, line_style, new_figure, plain, wrapped
+from bhtpr.report.style import GREY, PALETTE, legend_below, line_style, new_figure, panel_grid, plain, wrapped
 
 TIME_LABEL = "Participant's decision number"
 
@@ -22,11 +22,9 @@ def effects_figure(analysis: Analysis, effects: Sequence[GroupEffect], label: st
     variables = list(dict.fromkeys(each.variable for each in effects))
     if not variables:
         return None
-    columns, ratio = min(len(variables), 2), analysis.main.kind == "ratio"
-    figure, panels = new_figure(-(-len(variables) // columns), columns, panel=(4.4, 3.3), sharey=True)
+    ratio = analysis.main.kind == "ratio"
+    figure, panels, columns = panel_grid(len(variables), 2, panel=(4.4, 3.3), sharey=True)
     doses = analysis.study.action_names[1 : 1 + len(PALETTE)]
-    for axes in panels[len(variables) :]:
-        axes.set_visible(False)
     for axes, variable in zip(panels, variables, strict=False):
         own = [each for each in effects if each.variable == variable]
         groups = list(dict.fromkeys(each.group for each in own))

@@ -9,7 +9,7 @@ from bhtpr import __version__
 from bhtpr.analysis.final.analysis import Analysis
 from bhtpr.analysis.final.findings import BOOTSTRAP, Fit, MissingShares, TermEffect
 from bhtpr.analysis.final.learning import RerunComparison
-from bhtpr.report.study_parts import counted, listed, with_range
+from bhtpr.report.wording import TextTable, counted, listed, with_range
 from bhtpr.study.analysis_plan import AnalysisPlan
 from bhtpr.study.sandwich import Effect
 from bhtpr.study.wcls import SMALL_SAMPLE
@@ -25,7 +25,6 @@ QUESTIONS = {
     "contexts": ("Did it tailor to the context?", "spread across contexts", "with one effect everywhere"),
     "people": ("Did it personalise?", "spread across people", "with effects that differ only by context"),
 }
-Table = tuple[list[str], list[list[str]]]
 
 
 def p_value(value: float) -> str:
@@ -46,8 +45,8 @@ def interval(effect: TermEffect | Effect, ratio: bool = False, lead: str = "") -
 
 def described(plan: AnalysisPlan, kind: str) -> str:
     """The end of a sentence about the effects, for a protocol or a paper."""
-    moderated = f", moderated by {listed(plan.moderators, 'and')}" if plan.moderators else ""
-    controlled = f", controlling for {listed(plan.controls, 'and')}" if plan.controls else ""
+    moderated = f", moderated by {listed(plan.moderators)}" if plan.moderators else ""
+    controlled = f", controlling for {listed(plan.controls)}" if plan.controls else ""
     return f", against no treatment{moderated}, {ESTIMATORS[kind]}{controlled}"
 
 
@@ -78,7 +77,7 @@ class Words:
 
     def basis(self, fit: Fit, plan: AnalysisPlan | None = None) -> str:
         controls = (plan or self._plan).controls
-        adjusted = f", controlling for {listed(controls, 'and')}" if controls else ", with no controls"
+        adjusted = f", controlling for {listed(controls)}" if controls else ", with no controls"
         text = f"From {fit.decisions:,} randomized decisions of {fit.participants:,} participants{adjusted}."
         if fit.kind == "distal" and (share := self._found.data.randomized.mean()) < 1:
             text += (
@@ -93,7 +92,7 @@ class Words:
         where = "was frozen with the trial" if self._found.is_frozen else "is the one in the study file"
         return f"This analysis {where}. Everything after it is exploratory."
 
-    def table(self, fits: Sequence[tuple[str, Fit]], heading: str = "Term") -> Table:
+    def table(self, fits: Sequence[tuple[str, Fit]], heading: str = "Term") -> TextTable:
         """A row for each coefficient, after its fit's label if it has one."""
         rows = [
             [
@@ -192,10 +191,8 @@ class Words:
         )
         if self._study.costs.any():
             gain += f" After the cost of doses, that is {interval(value.net_gain)}."
-        later = (
-            ""
-            if self._study.reward.at == "episode_end"
-            else ", and leaves out what a dose does to later outcomes"
+        later = ", and leaves out what a dose does to later outcomes" * (
+            self._study.reward.at != "episode_end"
         )
         return [
             gain,
@@ -209,7 +206,7 @@ class Words:
         against = self._found.value.against
         parts = against if isinstance(against, list | tuple) else [against]
         return "a probability of " + listed(
-            [each if isinstance(each, str) else f"{each:.3g}" for each in parts], "and"
+            [each if isinstance(each, str) else f"{each:.3g}" for each in parts]
         )
 
     def missing(self) -> list[str]:
@@ -230,37 +227,32 @@ class Words:
             for each in found.by_action
             if each.decisions
         ]
-        text = f"Values of {name} are missing for {listed(shares, 'and')}."
+        text = f"Values of {name} are missing for {listed(shares)}."
         if changed := [each.action for each in found.effects if each.p_value <= SIGNIFICANCE]:
-            return f"{text} That share depends on {listed(changed, 'and')}, so its effect may be biased."
+            return f"{text} That share depends on {listed(changed)}, so its effect may be biased."
         return text + " There is no sign that treatment changes that share." * bool(found.effects)
 
-    def missing_table(self) -> Table | None:
+    def missing_table(self) -> TextTable | None:
         weighted = self._found.missing.weighted
         return weighted and self.table([("Complete cases", self.first), ("Weighted", weighted)], "Analysis")
 
-    def later_table(self) -> Table | None:
+    def later_table(self) -> TextTable | None:
         fits = [(f"{lag:,} later", fit) for lag, fit in self._found.delayed.items()]
         return self.table(fits, "Decision points") if fits else None
 
     def left_out(self) -> list[str]:
         reasons = [f"{count:,} ({reason})" for reason, count in self._found.left_out.items()]
-        return [
-            f"Of {len(self._found.data.log):,} rows, these were left out: {listed(reasons, 'and')}."
-        ] * bool(reasons)
+        return [f"Of {len(self._found.data.log):,} rows, these were left out: {listed(reasons)}."] * bool(
+            reasons
+        )
 
     def methods(self) -> str:
         found, fit, plan = self._found, self.first, self._plan
         corrected = fit.kind == "ratio" or (fit.kind == "difference" and fit.participants <= SMALL_SAMPLE)
-        status = (
-            "exploratory"
-            if fit.exploratory
-            else "fixed before the trial began"
-            if found.is_frozen
-            else "that of the study file"
-        )
+        prespecified = "fixed before the trial began" if found.is_frozen else "that of the study file"
+        status = "exploratory" if fit.exploratory else prespecified
         sentences = [
-            f"We estimated the causal excursion effects of {listed(list(fit.p_values), 'and')} on "
+            f"We estimated the causal excursion effects of {listed(list(fit.p_values))} on "
             f"{self.outcome}{described(plan, fit.kind)}.",
             f"The analysis was {status}, and used the logged "
             f"randomization probabilities of {counted(fit.decisions, 'decision')} with an outcome, from "

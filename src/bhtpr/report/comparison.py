@@ -8,14 +8,13 @@ from bhtpr.analysis.verdicts import SIGNIFICANCE, EffectComparison, StateDiffere
 from bhtpr.report.study_parts import (
     COMPARISONS,
     ROWS_SHOWN,
-    amount,
     axis_reach,
-    counted,
     effect_name,
     states_in,
     with_interval,
     write_study_page,
 )
+from bhtpr.report.wording import TextTable, amount, counted, listed
 
 # With fewer on each side, the intervals are too wide for any but a vast difference.
 FEWEST_TO_DIFFER = 5
@@ -46,11 +45,11 @@ def findings(found: Comparison) -> list[str]:
     return [
         "There is no treatment effect to compare, as "
         f"{'the study has fewer than two actions' if study.n_actions < 2 else reason}. "
-        + (f"The verdicts are about {' and '.join(parts)}." if parts else "Nor is there anything else.")
+        + (f"The verdicts are about {listed(parts)}." if parts else "Nor is there anything else.")
     ]
 
 
-def state_tables(found: Comparison, limit: int) -> list[tuple[list[str], list[list[str]]]]:
+def state_tables(found: Comparison, limit: int) -> list[TextTable]:
     """The effects, with a row for each dose, and apart from them the baselines and transitions."""
     states, several = most_telling(found, limit), len(found.effects) > 1
     rest = [

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bhtpr.analysis.effects import EffectCurve
-from bhtpr.report.style import GREY, PALETTE, legend_below, line_style, new_figure, plain, wrapped
+from bhtpr.report.style import GREY, PALETTE, legend_below, line_style, panel_grid, plain, wrapped
 from bhtpr.study.spec import Study
 
 MOST_PANELS = 24
@@ -15,10 +15,7 @@ MOST_PANELS = 24
 def effect_curves(study: Study, curves: Sequence[EffectCurve]) -> Figure:
     """A panel for each number, with as many doses as there are colours."""
     curves, doses = curves[:MOST_PANELS], study.action_names[1 : 1 + len(PALETTE)]
-    columns = min(len(curves), 2)
-    figure, panels = new_figure(-(-len(curves) // columns), columns, panel=(4.2, 3.3), sharey=True)
-    for axes in panels[len(curves) :]:
-        axes.set_visible(False)
+    figure, panels, columns = panel_grid(len(curves), 2, panel=(4.2, 3.3), sharey=True)
     for axes, curve in zip(panels, curves, strict=False):
         axes.axhline(0, color=GREY, linewidth=1)
         for dose, name in enumerate(doses):

@@ -9,13 +9,12 @@ from bhtpr.report.study_parts import (
     COMPARISONS,
     ROWS_SHOWN,
     axis_reach,
-    chance,
-    counted,
     effect_name,
     states_in,
     with_interval,
     write_study_page,
 )
+from bhtpr.report.wording import TextTable, chance, counted
 
 FEW_TRANSITIONS, FEW_PARTICIPANTS = 10, 10
 DIRECTIONS = {1: "it helps", -1: "it harms", 0: "the data cannot tell whether it helps or harms"}
@@ -59,7 +58,7 @@ def trends(found: Inspection) -> list[str]:
     return lines
 
 
-def state_tables(found: Inspection, limit: int) -> list[tuple[list[str], list[list[str]]]]:
+def state_tables(found: Inspection, limit: int) -> list[TextTable]:
     """The data in each state, and then its effects, with a row for each dose, and its best action."""
     study, coverage, advice = found.study, [], []
     several = bool(found.outcome_sd) and study.n_actions > 2

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bhtpr.core.mdp import MDP
-from bhtpr.report.style import COLOUR_MAP, PALETTE, legend_below, new_figure, plain
+from bhtpr.report.style import COLOUR_MAP, PALETTE, legend_below, panel_grid, plain
 
 MAX_SIDE = 500  # Cells. A larger map is averaged in square blocks.
 MAX_MARKED_STATES = 2500
@@ -24,13 +24,10 @@ def trust_maps(weights: Mapping[str, np.ndarray], world: MDP, wrong: np.ndarray 
     }
     cells, width = _cells(world)
     block = -(-(int(cells.max()) + 1) // MAX_SIDE)
-    columns = min(len(weights), 3)
     aspect = np.clip((cells[:, 0].max() + 1) / (cells[:, 1].max() + 1), 0.3, 1.0)
-    figure, panels = new_figure(-(-len(weights) // columns), columns, panel=(4.6, 1.4 + 3.3 * aspect))
+    figure, panels, _ = panel_grid(len(weights), 3, panel=(4.6, 1.4 + 3.3 * aspect))
     figure.set_layout_engine("compressed")
     colours = colormaps[COLOUR_MAP].with_extremes(bad="white")
-    for axes in panels[len(weights) :]:
-        axes.set_visible(False)
     for axes, (name, last) in zip(panels, weights.items(), strict=False):
         means = _cell_means(cells // block, last, ~world.terminal)
         extent = (-0.5, means.shape[1] * block - 0.5, means.shape[0] * block - 0.5, -0.5)

@@ -64,11 +64,8 @@ def previous_study_lines(status: Mapping[str, Any]) -> list[str]:
         )
         line = f"{each['name']}: {size or ('an estimate' if each['decisions'] is None else 'no decisions')}."
         if each["trust"] is not None:
-            line += (
-                " Trust {trust:.2f}; effective sample size {effective_sample_size:,.0f} decisions.".format(
-                    **each
-                )
-            )
+            trust, worth = each["trust"], each["effective_sample_size"]
+            line += f" Trust {trust:.2f}; effective sample size {worth:,.0f} decisions."
         lines.append(line)
     return lines
 

@@ -13,7 +13,16 @@ from bhtpr.rehearsal.findings import SIGNIFICANCE, TARGET_POWER
 from bhtpr.rehearsal.results import Rehearsal
 from bhtpr.report.page import write_page
 from bhtpr.report.rehearsal_words import CASE_NAMES, Words, method_name
-from bhtpr.report.style import GREY, legend_below, line_style, new_figure, plain, plot_band, wrapped
+from bhtpr.report.style import (
+    GREY,
+    legend_below,
+    line_style,
+    new_figure,
+    panel_grid,
+    plain,
+    plot_band,
+    wrapped,
+)
 
 MARKERS = "osD^v"
 MOST_ACTIONS_PLOTTED = 6
@@ -54,11 +63,8 @@ def drift_figure(rehearsal: Rehearsal) -> Figure:
 def power_figure(rehearsal: Rehearsal) -> Figure:
     """A panel for each dose, with the methods that were simulated in every run."""
     actions = rehearsal.study.action_names[1 : 1 + MOST_ACTIONS_PLOTTED]
-    columns = min(len(actions), 2)
-    figure, panels = new_figure(-(-len(actions) // columns), columns)
+    figure, panels, _ = panel_grid(len(actions), 2)
     shown = ("fixed", rehearsal.learner, rehearsal.study.policy.method)
-    for axes in panels[len(actions) :]:
-        axes.remove()
     for axes, action in zip(panels, actions, strict=False):
         for index, method in enumerate(rehearsal.methods):
             if method in shown:

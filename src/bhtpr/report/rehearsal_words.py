@@ -10,7 +10,7 @@ from bhtpr.rehearsal.findings import TARGET_POWER, Difference, NeededSize, Rejec
 from bhtpr.rehearsal.primary import not_simulated
 from bhtpr.rehearsal.results import Rehearsal
 from bhtpr.report.analysis_words import described
-from bhtpr.report.study_parts import listed
+from bhtpr.report.wording import listed
 from bhtpr.study.analysis_plan import AnalysisPlan
 
 METHOD_NAMES = {
@@ -94,7 +94,7 @@ class Words:
         planned = [self._power(each.action, rehearsal.plan.participants) for each in found.sizes]
         if all(row.failed == 2 * row.runs for row in rehearsal.power):
             return "No simulated trial could be analysed: too few participants, or outcomes that never vary."
-        powers = listed([f"{row.power.mean:.0%}{self._for(row.action)}" for row in planned], "and")
+        powers = listed([f"{row.power.mean:.0%}{self._for(row.action)}" for row in planned])
         text = " ".join(map(self._needed, found.sizes))
         if any(
             (each.participants or each.largest_tried) != rehearsal.plan.participants for each in found.sizes
@@ -151,7 +151,7 @@ class Words:
         if rehearsal.effect is not None:
             doses = zip(rehearsal.effect, names, strict=True)
             sizes = [f"{size:.3g} ({self._in_sds(size)}){self._for(name)}" for size, name in doses]
-            return f"stated as {listed(sizes, 'and')}, for everyone"
+            return f"stated as {listed(sizes)}, for everyone"
         text = "drawn for each trial from their posterior given the previous study, shrunk towards none"
         sizes = [
             f"{self.amount(each.mean, '+')}{self._for(name)} ({self._in_sds(each.mean)}; "
@@ -161,7 +161,7 @@ class Words:
         ]
         if not sizes:
             return text
-        return f"{text}. On average a dose changed {rehearsal.study.reward.column} by {listed(sizes, 'and')}"
+        return f"{text}. On average a dose changed {rehearsal.study.reward.column} by {listed(sizes)}"
 
     def _in_sds(self, size: float) -> str:
         return f"{size / (self._rehearsal.previous.outcome_sd or 1):z.2g} standard deviations"
@@ -174,7 +174,7 @@ class Words:
             chances = zip(
                 study.policy.fallback_probabilities(study.n_actions), study.action_names, strict=True
             )
-            rule = "fixed probabilities of " + listed([f"{p:.3g} for {name}" for p, name in chances], "and")
+            rule = "fixed probabilities of " + listed([f"{p:.3g} for {name}" for p, name in chances])
         else:
             rule = (
                 f"the adaptive method “{found.method}”, which keeps each dose's probability between "
@@ -239,12 +239,10 @@ class Words:
         if previous.others:
             found.append(
                 f"Participants are modelled on {previous.name}, and the cases say how far it is right. "
-                f"The learners also got {listed(previous.others, 'and')}."
+                f"The learners also got {listed(previous.others)}."
             )
         if previous.steered:
-            found.append(
-                f"Treatment steers the next value of {listed(previous.steered, 'and')}, as it did before."
-            )
+            found.append(f"Treatment steers the next value of {listed(previous.steered)}, as it did before.")
         if not self._rehearsal.study.analysis:
             found.append("To get the power of the very analysis that you will make, fix it under [analysis].")
         return [*found, self.updates()]
@@ -262,13 +260,12 @@ class Words:
             f"{method_name(r.method)} at {r.participants:,}" for r in rehearsal.power if r.inflated
         ]:
             cautions.append(
-                f"False positives are above 5% beyond simulation error for {listed(inflated, 'and')} "
+                f"False positives are above 5% beyond simulation error for {listed(inflated)} "
                 "participants. Confirm with more runs before relying on that design."
             )
         if unknown := not_simulated(rehearsal.study):
             cautions.append(
-                "Only the state can be simulated, so the power is for [analysis] without "
-                f"{listed(unknown, 'and')}."
+                f"Only the state can be simulated, so the power is for [analysis] without {listed(unknown)}."
             )
         if previous.participants < FEW_PARTICIPANTS:
             cautions.append(

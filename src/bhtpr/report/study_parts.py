@@ -1,7 +1,7 @@
 """The words and scales that the inspection and the comparison share."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,35 +9,12 @@ import numpy as np
 
 from bhtpr.analysis.coverage import Coverage
 from bhtpr.analysis.means import Estimate
+from bhtpr.report.wording import amount, chance, with_range
 from bhtpr.study.reading.records import REASONS
 from bhtpr.study.spec import Study
 
 ROWS_SHOWN = 500
 COMPARISONS = "outcomes from draws between that dose and no treatment"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(items: Sequence[str], word: str) -> str:
-    *others, last = items or [""]
-    return f"{', '.join(others)} {word} {last}" if others else last
-
-
-def amount(value: float) -> str:
-    if math.isnan(value):
-        return "–"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
-
-
-def with_range(value: float, spread: float, lead: str = "") -> str:
-    """A value and its range, to the precision that the range allows."""
-    if not 0 < spread < math.inf:
-        return amount(value)
-    decimals = max(0, 1 - math.floor(math.log10(spread)))
-    form = f"z,.{decimals}f" if 1e-6 < spread < 1e12 else ".2e"
-    return f"{value:{form}} ({lead}{value - spread:{form}} to {value + spread:{form}})"
 
 
 def with_interval(found: Estimate | None, lead: str = "") -> str:
@@ -46,11 +23,6 @@ def with_interval(found: Estimate | None, lead: str = "") -> str:
     if found.high is None:
         return f"{amount(found.estimate)} (too few data)"
     return with_range(found.estimate, found.high - found.estimate, lead)
-
-
-def chance(probability: float) -> str:
-    """A percentage that never rounds to a certainty."""
-    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
 
 
 def effect_name(study: Study, action: int) -> str:

@@ -62,6 +62,15 @@ def new_figure(
     return figure, panels
 
 
+def panel_grid(count: int, most_columns: int, **options: Any) -> tuple[Figure, list[Axes], int]:
+    """A figure with this many panels, and how many columns they are in. Spare places are hidden."""
+    columns = min(count, most_columns)
+    figure, panels = new_figure(-(-count // columns), columns, **options)
+    for axes in panels[count:]:
+        axes.set_visible(False)
+    return figure, panels, columns
+
+
 def plot_band(axes: Axes, x: ArrayLike, interval: Interval, label: str, index: int = 0, **line: Any) -> None:
     """Draw a mean inside its band, as the plot's nth series."""
     style = line_style(index) | line
