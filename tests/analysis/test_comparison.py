@@ -17,7 +17,7 @@ from benchmarks.comparing import (
     transition_power,
 )
 from bhtpr import Cohort, Study, compare
-from bhtpr.report.comparison import advice, findings, state_tables, write_comparison
+from bhtpr.report.comparison import conclusions, findings, state_tables, write_comparison
 from bhtpr.study.example import write_example
 
 NO_ACTIONS = {"actions": [], "columns": {"participant": "id", "time": "t"}}
@@ -53,7 +53,7 @@ def test_another_baseline_is_shown_apart_and_lowers_no_weight():
     assert raised.weights.min() > 0.7
     baseline = raised.states[0].outcomes
     assert (baseline.verdict, baseline.new - baseline.previous) == ("differs", pytest.approx(2, abs=0.1))
-    assert "The baseline differs in 2 states" in advice(raised)[-1]
+    assert "The baseline differs in 2 states" in conclusions(raised)[-1]
 
 
 def test_whom_a_study_treats_is_neither_an_effect_nor_a_baseline():

@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from bhtpr.analysis.differences import Sample, permutation_p_value, total_variation_bound
+from bhtpr.analysis.differences import ActionCounts, permutation_p_value, total_variation_bound
 from bhtpr.analysis.means import Groups
 from bhtpr.analysis.verdicts import verdicts
 
@@ -48,7 +48,7 @@ def test_differs_follows_holm_over_the_tests_that_could_be_made():
 def test_p_value_matches_every_permutation_written_out():
     counts = np.array([1, 5, 2, 9, 14, 11, 4, 19, 8, 10.0])
     gaps = [abs(2 * counts[list(chosen)].sum() - counts.sum()) for chosen in combinations(range(10), 5)]
-    found = permutation_p_value([Sample(np.full(10, 20.0), np.column_stack([counts, 20 - counts]), 5)])
+    found = permutation_p_value([ActionCounts(np.full(10, 20.0), np.column_stack([counts, 20 - counts]), 5)])
     assert found == pytest.approx(np.mean(np.array(gaps) >= gaps[0] - 1e-9), abs=0.08)
 
 
@@ -59,6 +59,6 @@ def test_total_variation_bound_covers_the_truth():
         totals = np.array(
             [rng.multinomial(15, rng.dirichlet(9 * row)) for row in rows.repeat(30, axis=0)], float
         )
-        bounds.append(total_variation_bound(Sample(totals.sum(axis=1), totals, 30)))
+        bounds.append(total_variation_bound(ActionCounts(totals.sum(axis=1), totals, 30)))
     assert np.mean(np.array(bounds) >= 0.2) >= 0.95
     assert np.median(bounds) < 0.35

@@ -6,7 +6,7 @@ import pytest
 
 from bhtpr.rehearsal import rehearse
 from bhtpr.report.rehearsal import power_figure, write_rehearsal
-from bhtpr.report.rehearsal_words import Words
+from bhtpr.report.rehearsal_words import RehearsalWords
 from tests.rehearsal.pilots import make_pilot, make_study
 
 
@@ -36,7 +36,7 @@ def test_the_power_plot_is_to_scale(rehearsal):
 
 def test_a_distorted_analysis_is_named(rehearsal):
     distorted = (pl.col("method") == "mixture") & (pl.col("participants") == 20) & (pl.col("run") < 10)
-    words = Words(made_up(rehearsal, p_value=pl.when(distorted).then(0.01).otherwise(0.5)))
+    words = RehearsalWords(made_up(rehearsal, p_value=pl.when(distorted).then(0.01).otherwise(0.5)))
     assert "beyond simulation error for Mixture at 20 participants" in " ".join(words.cautions())
     assert "No size tried reaches 80% power. With 70 people it is 0%" in words.answers()["Participants"]
 
@@ -57,14 +57,16 @@ def test_the_advice_weighs_gain_against_risk(rehearsal, right, wrong, advice):
         for each in (right, wrong)
     ]
     outcome = pl.when(case="right").then(gains[0]).otherwise(gains[1])
-    assert advice in " ".join(Words(made_up(rehearsal, outcome=outcome, cost=0.0)).answers().values())
+    assert advice in " ".join(
+        RehearsalWords(made_up(rehearsal, outcome=outcome, cost=0.0)).answers().values()
+    )
 
 
 def test_a_loss_that_the_runs_cannot_rule_out_is_not_called_none(rehearsal):
     def risk(size):
         swings = (pl.col("case") == "reversed") & (pl.col("method") != "fixed")
         outcome = swings * size * (pl.col("run") % 2 - 0.5)
-        return Words(made_up(rehearsal, outcome=outcome, cost=0.0)).answers()["Risk"]
+        return RehearsalWords(made_up(rehearsal, outcome=outcome, cost=0.0)).answers()["Risk"]
 
     assert "cannot rule out" in risk(1.0)
     assert "In no case" in risk(0.001)
@@ -73,7 +75,7 @@ def test_a_loss_that_the_runs_cannot_rule_out_is_not_called_none(rehearsal):
 def test_the_protocol_has_the_effect_and_both_rates_at_the_advised_size(rehearsal):
     found = (pl.col("participants") == 70) & ((pl.col("case") == "right") | (pl.col("run") < 4))
     changed = made_up(rehearsal, p_value=pl.when(found).then(0.01).otherwise(0.5), true_effect=0.75)
-    text = Words(changed).protocol()
+    text = RehearsalWords(changed).protocol()
     assert "a dose changed y by +0.750" in text
     assert "With 70 participants, the power was 100%" in text
     assert "false-positive rate was 10%" in text
@@ -81,10 +83,13 @@ def test_the_protocol_has_the_effect_and_both_rates_at_the_advised_size(rehearsa
 
 def test_too_few_runs_for_a_95_percent_range_are_named(rehearsal):
     few = replace(rehearsal, trials=rehearsal.trials.filter(pl.col("run") < 9))
-    assert "hold 80% of trials" in Words(few).cautions()[-1]
-    assert "hold" not in Words(rehearsal).cautions()[-1]
+    assert "hold 80% of trials" in RehearsalWords(few).cautions()[-1]
+    assert "hold" not in RehearsalWords(rehearsal).cautions()[-1]
 
 
 def test_doubts_about_the_table_reach_the_reader():
     table = make_pilot([[0, 1]]).with_columns(pl.col("y").abs().shift(fill_value=-999))
-    assert "-999" in Words(rehearse(make_study(1), table, participants=5, runs=2, sizes=[])).cautions()[0]
+    assert (
+        "-999"
+        in RehearsalWords(rehearse(make_study(1), table, participants=5, runs=2, sizes=[])).cautions()[0]
+    )

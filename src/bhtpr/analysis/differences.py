@@ -20,7 +20,7 @@ TOTAL_CONFIDENCE = 0.985
 LEAST_CORRELATION = 0.02
 
 
-class Sample(NamedTuple):
+class ActionCounts(NamedTuple):
     """One action's data, with a row for each participant. The first `n_previous` are the previous study's."""
 
     sizes: np.ndarray
@@ -44,7 +44,7 @@ class Gap(NamedTuple):
     bound: np.ndarray
 
 
-def permutation_p_value(samples: Sequence[Sample]) -> float:
+def permutation_p_value(samples: Sequence[ActionCounts]) -> float:
     """The chance of as large a difference, in any action, if participants were assigned to studies at random.
 
     The statistic is studentised, so that it holds when one study is longer or treats more often.
@@ -64,7 +64,7 @@ def permutation_p_value(samples: Sequence[Sample]) -> float:
     return p_value
 
 
-def probability_gap(sample: Sample) -> Gap:
+def probability_gap(sample: ActionCounts) -> Gap:
     sides = [_shares(sample, side) for side in sample.sides]
     previous, new = (side.mean for side in sides)
     if min(side.participants for side in sides) < FEWEST_PARTICIPANTS:
@@ -73,7 +73,7 @@ def probability_gap(sample: Sample) -> Gap:
     return Gap(previous, new, after.minus(before).bounds(CONFIDENCE))
 
 
-def total_variation_bound(sample: Sample) -> float:
+def total_variation_bound(sample: ActionCounts) -> float:
     """An upper bound on ½ Σ |difference|, which can be large though no single probability moves far.
 
     By Cauchy and Schwarz it is at most ½ √(Σ difference² / pooled). The estimate of that sum is a scaled
@@ -109,7 +109,7 @@ class _Shares(NamedTuple):
     participants: float  # fewer than their number when a few of them hold most of the data
 
 
-def _shares(sample: Sample, side: slice) -> _Shares:
+def _shares(sample: ActionCounts, side: slice) -> _Shares:
     sizes, totals = sample.sizes[side], sample.totals[side]
     size, squares = sizes.sum(), sizes @ sizes
     mean = totals.sum(axis=0) / size
@@ -127,7 +127,7 @@ def _as_means(side: _Shares) -> Means:
     return Means(side.mean, np.sqrt(variance), np.full(len(variance), side.participants - 1))
 
 
-def _pooled_residuals(sample: Sample) -> np.ndarray:
+def _pooled_residuals(sample: ActionCounts) -> np.ndarray:
     pooled = sample.totals.sum(axis=0) / sample.sizes.sum()
     residuals = sample.totals - np.outer(sample.sizes, pooled)
     residuals[np.abs(residuals) < 1e-9 * sample.sizes[:, None]] = 0  # rounding error is no difference
@@ -146,7 +146,7 @@ def _permutations(n_previous: int, n_participants: int, count: int) -> np.ndarra
     return permutations
 
 
-def _scores(permutations: np.ndarray, sample: Sample, residuals: np.ndarray) -> np.ndarray:
+def _scores(permutations: np.ndarray, sample: ActionCounts, residuals: np.ndarray) -> np.ndarray:
     """Each permutation's squared difference over its variance, on a scale that all actions share."""
     squares = (residuals**2).sum(axis=1)
     sums = permutations @ np.column_stack([sample.sizes, squares, residuals])

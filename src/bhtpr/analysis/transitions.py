@@ -8,7 +8,7 @@ import polars as pl
 
 from bhtpr.analysis.differences import (
     PERMUTATIONS,
-    Sample,
+    ActionCounts,
     permutation_p_value,
     probability_gap,
     total_variation_bound,
@@ -23,7 +23,7 @@ MAX_GROUPS = 150
 def compare_transitions(study: Study, previous: np.ndarray, new: np.ndarray) -> list[StateDifference]:
     """Each study is (4, transitions): the participant, state, action and next state."""
     found = [StateDifference()] * study.n_states
-    tables = [_counts(study, moves, side * MAX_GROUPS) for side, moves in enumerate((previous, new))]
+    tables = [_counts(study, each, side * MAX_GROUPS) for side, each in enumerate((previous, new))]
     for state, samples, targets in _by_state(study, tables):
         found[state] = _difference(study, samples, targets)
     p_values = np.array([each.p_value for each in found], np.float64)
@@ -44,7 +44,7 @@ def _counts(study: Study, transitions: np.ndarray, first_group: int) -> pl.DataF
 
 def _by_state(
     study: Study, tables: Sequence[pl.DataFrame]
-) -> Iterator[tuple[int, list[Sample], list[np.ndarray]]]:
+) -> Iterator[tuple[int, list[ActionCounts], list[np.ndarray]]]:
     """For each state that both studies saw: every action's sample, and the next states of its columns."""
     table = pl.concat(tables).sort("state", "action")
     state, action, group, target, count = (column.to_numpy() for column in table)
@@ -59,12 +59,14 @@ def _by_state(
             seen, column = np.unique(target[here][rows], return_inverse=True)
             totals = np.zeros((len(people), len(seen)))
             totals[person[rows], column] = count[here][rows]
-            samples.append(Sample(totals.sum(axis=1), totals, n_previous))
+            samples.append(ActionCounts(totals.sum(axis=1), totals, n_previous))
             targets.append(seen)
         yield index, samples, targets
 
 
-def _difference(study: Study, samples: Sequence[Sample], targets: Sequence[np.ndarray]) -> StateDifference:
+def _difference(
+    study: Study, samples: Sequence[ActionCounts], targets: Sequence[np.ndarray]
+) -> StateDifference:
     """Its verdict says only whether the difference is inside the margins."""
     gaps = {action: probability_gap(sample) for action, sample in enumerate(samples) if sample.in_both}
     if not gaps:

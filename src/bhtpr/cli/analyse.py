@@ -119,9 +119,9 @@ def analyse(
 
 
 def _print_summary(found: "Analysis") -> None:
-    from bhtpr.report.analysis_words import Words
+    from bhtpr.report.analysis_words import AnalysisWords
 
-    words = Words(found)
+    words = AnalysisWords(found)
 
     def print_result(title: str, fit: "Fit", basis: str) -> None:
         print_lines([f"{title}:", *words.results(fit), basis])

@@ -42,4 +42,4 @@ def reproduce(
         typer.echo(f"{record['verdict'] + note:<10} Fig. {record['figure']:<3} {record['claim']}")
     if any(record["depends_on_reading"] for record in records):
         typer.echo("* holds under only some readings of the paper")
-    typer.echo(f"\n{paper.tally(records)} Open {out / paper.PAGE}")
+    typer.echo(f"\n{paper.verdict_counts(records)} Open {out / paper.PAGE}")

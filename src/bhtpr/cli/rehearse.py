@@ -204,9 +204,9 @@ def _whole_numbers(text: str) -> list[int]:
 
 
 def _print_summary(rehearsal: "Rehearsal") -> None:
-    from bhtpr.report.rehearsal_words import CASE_NAMES, Words, method_name
+    from bhtpr.report.rehearsal_words import CASE_NAMES, RehearsalWords, method_name
 
-    words, learner = Words(rehearsal), rehearsal.learner
+    words, learner = RehearsalWords(rehearsal), rehearsal.learner
     print_lines(line for title, answer in words.answers().items() for line in (f"{title}: {answer}", ""))
     print_lines(
         [f"{method_name(learner)} against a fixed probability, with {rehearsal.plan.participants:,} people:"]

@@ -119,7 +119,7 @@ def compare(
         print_lines([report.headline(found), *report.findings(found)])
         for table in report.state_tables(found, ROWS_PRINTED):
             print_table(*table)
-        print_lines([*_more_states(found.study), *report.advice(found), *report.cautions(found)])
+        print_lines([*_more_states(found.study), *report.conclusions(found), *report.cautions(found)])
     if page:
         report.write_comparison(found, page)
         typer.echo(f"Wrote {page}", err=as_json)

@@ -91,7 +91,7 @@ def _explain(model: type[BaseModel], values: Any, problem: Mapping[str, Any]) ->
     kind, location = problem["type"], problem["loc"]
     key = _dotted_key(values, location, keep_last=kind == "missing")
     if kind == "extra_forbidden":
-        return f"unknown key {key!r}.{_advice(model, location)}"
+        return f"unknown key {key!r}.{_hint(model, location)}"
     if kind == "missing":
         return f"the key {key!r} is missing. Add it."
     if kind == "value_error":
@@ -114,7 +114,7 @@ def _dotted_key(values: Any, location: Sequence[str | int], keep_last: bool) -> 
     return key.removeprefix(".")
 
 
-def _advice(model: type[BaseModel], location: Sequence[str | int]) -> str:
+def _hint(model: type[BaseModel], location: Sequence[str | int]) -> str:
     *parents, word = map(str, location)
     sections = [model]
     for part in parents:

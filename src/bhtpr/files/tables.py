@@ -105,9 +105,9 @@ class Table:
                 f"{self.name} has {len(found)} columns named {quoted(column)}. Rename all but one."
             )
         if not found:
-            advice = did_you_mean(column, self.header) or " Check the name."
+            hint = did_you_mean(column, self.header) or " Check the name."
             raise InputError(
-                f"{self.name} has no column {quoted(column)}.{advice} Its columns are {self.listing}."
+                f"{self.name} has no column {quoted(column)}.{hint} Its columns are {self.listing}."
             )
         return found[0]
 

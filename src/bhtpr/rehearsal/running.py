@@ -81,7 +81,7 @@ def rehearse(
         comparisons = _requests(range(few), planned, product(CASES, simulator.methods))
         workers = workers_worth_starting(simulator, comparisons + for_power(["fixed", "mixture"]), workers)
         with Workers(simulator.run, workers) as pool:
-            simulate = _Stages(simulator, _summary(simulator, tables), pool, progress)
+            simulate = _Simulations(simulator, _summary(simulator, tables), pool, progress)
             learner = simulate("Comparing methods", comparisons).learner
             steps = product((case for case in DRIFT if case not in CASES), ("fixed", learner))
             requests = for_power(["fixed", learner, study.policy.method]) + _requests(
@@ -115,7 +115,7 @@ def _search_sizes(found: Rehearsal, simulate: Callable[[str, list[RunRequest]], 
     return found
 
 
-class _Stages:
+class _Simulations:
     """Call it with more runs to make, and it returns the rehearsal so far."""
 
     def __init__(

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bhtpr.analysis.final.analysis import Analysis
 from bhtpr.analysis.final.findings import GroupEffect
-from bhtpr.report.analysis_words import QUESTIONS, Words
+from bhtpr.report.analysis_words import QUESTIONS, AnalysisWords
 from bhtpr.report.page import write_page
 from bhtpr.report.style import GREY, PALETTE, legend_below, line_style, new_figure, panel_grid, plain, wrapped
 
@@ -49,7 +49,9 @@ def effects_figure(analysis: Analysis, effects: Sequence[GroupEffect], label: st
             )
         _label_groups(axes, groups, label or variable)
     for axes in panels[::columns]:
-        axes.set_ylabel(wrapped("Risk ratio" if ratio else f"Effect on {plain(Words(analysis).outcome)}", 28))
+        axes.set_ylabel(
+            wrapped("Risk ratio" if ratio else f"Effect on {plain(AnalysisWords(analysis).outcome)}", 28)
+        )
     if len(doses) > 1:
         legend_below(figure)
     return figure
@@ -74,7 +76,7 @@ def missing_figure(analysis: Analysis) -> Figure | None:
     return figure
 
 
-def learning_figure(words: Words) -> Figure | None:
+def learning_figure(words: AnalysisWords) -> Figure | None:
     if not (comparisons := words.comparisons()):
         return None
     figure, panels = new_figure(1, len(comparisons), panel=(3.1, 2.7))
@@ -100,7 +102,7 @@ def _label_groups(axes: Axes, groups: Sequence[str], name: str) -> None:
 
 
 def write_analysis(analysis: Analysis, path: str | Path) -> None:
-    words = Words(analysis)
+    words = AnalysisWords(analysis)
     write_page(
         path,
         "analysis.html",

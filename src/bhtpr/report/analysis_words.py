@@ -50,7 +50,7 @@ def described(plan: AnalysisPlan, kind: str) -> str:
     return f", against no treatment{moderated}, {ESTIMATORS[kind]}{controlled}"
 
 
-class Words:
+class AnalysisWords:
     def __init__(self, analysis: Analysis) -> None:
         self._found, self._study = analysis, analysis.study
         self.first, self._plan = analysis.leading, analysis.leading_plan

@@ -83,7 +83,7 @@ def state_tables(found: Comparison, limit: int) -> list[TextTable]:
     return [(headers, rows), (["#", "Apart from the effect", *rest_headers], apart)]
 
 
-def advice(found: Comparison) -> list[str]:
+def conclusions(found: Comparison) -> list[str]:
     verdicts, lines = {*found.verdicts, *(each.verdict for each in found.effects)}, []
     if "differs" in verdicts:
         lines.append("Where the studies differ, do not pool them.")
@@ -146,7 +146,7 @@ def write_comparison(found: Comparison, path: str | Path) -> None:
         study=found.study,
         headline=headline(found),
         findings=findings(found),
-        advice=advice(found),
+        conclusions=conclusions(found),
         cautions=cautions(found),
         states=states,
         reach=axis_reach(side for each in effects for side in (each.previous, each.new)),

@@ -47,10 +47,10 @@ def trends(found: Inspection) -> list[str]:
     for curve in found.curves:
         for action in range(1, found.study.n_actions):
             if (slope := curve.slopes.at(action - 1)) and slope.sign:
-                name, moves = found.study.action_names[action], "rises" if slope.sign > 0 else "falls"
+                name, direction = found.study.action_names[action], "rises" if slope.sign > 0 else "falls"
                 lines.append(
-                    f"The effect of {name} {moves} with {curve.name}: it changes by {with_interval(slope)} "
-                    "for each unit."
+                    f"The effect of {name} {direction} with {curve.name}: it changes by "
+                    f"{with_interval(slope)} for each unit."
                 )
     if found.curves and not lines:
         names = ", ".join(curve.name for curve in found.curves)
@@ -60,7 +60,7 @@ def trends(found: Inspection) -> list[str]:
 
 def state_tables(found: Inspection, limit: int) -> list[TextTable]:
     """The data in each state, and then its effects, with a row for each dose, and its best action."""
-    study, coverage, advice = found.study, [], []
+    study, coverage, effects = found.study, [], []
     several = bool(found.outcome_sd) and study.n_actions > 2
     for state in busiest(found, limit):
         first = [str(state), study.state_name(state)]
@@ -70,12 +70,12 @@ def state_tables(found: Inspection, limit: int) -> list[TextTable]:
         last = ["–", "–"] if best is None else [str(study.actions[best]), chance(found.certainty(state) or 0)]
         for action in range(1, study.n_actions if found.outcome_sd else 2):
             effect = [with_interval(found.effect(state, action))] * bool(found.outcome_sd)
-            advice.append([*first, *([str(study.actions[action])] if several else []), *effect, *last])
+            effects.append([*first, *([str(study.actions[action])] if several else []), *effect, *last])
             first = last = ["", ""]
     headers = ["#", "State", *["Dose"] * several, *["Effect (95% interval)"] * bool(found.outcome_sd)]
     tables = [
         (["#", "State", "People", "Transitions"], coverage),
-        ([*headers, "Best action", "Chance"], advice),
+        ([*headers, "Best action", "Chance"], effects),
     ]
     return tables[: 2 if found.policy else 1]
 

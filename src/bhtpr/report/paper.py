@@ -39,12 +39,17 @@ def write_reproduction(done: Reproduction, folder: Path) -> list[Record]:
             draft.write_text(json.dumps(contents, indent=1, allow_nan=False))
     figures = {number: (FIGURES[number], _write_figure(number, done, folder)) for number in done.figures}
     write_page(
-        folder / PAGE, "paper.html", claims=records, figures=figures, settings=settings, tally=tally(records)
+        folder / PAGE,
+        "paper.html",
+        claims=records,
+        figures=figures,
+        settings=settings,
+        verdict_counts=verdict_counts(records),
     )
     return records
 
 
-def tally(records: list[Record]) -> str:
+def verdict_counts(records: list[Record]) -> str:
     count = Counter(record["verdict"] for record in records)
     return f"Claims that hold: {count[HOLDS]}; that fail: {count[FAILS]}; unclear: {count[UNCLEAR]}."
 

@@ -24,10 +24,15 @@ def worlds_table() -> pl.DataFrame:
     """Every transition of the two default worlds."""
     tables = []
     for world in (worlds.gridworld(), worlds.chainworld()):
-        moves = world.transitions.tocoo()
-        state, action = np.divmod(moves.row, world.n_actions)
-        reward = world.rewards[state, action] + world.arrival_rewards[moves.col]
-        columns = {"state": state, "action": action, "next_state": moves.col, "probability": moves.data}
+        transitions = world.transitions.tocoo()
+        state, action = np.divmod(transitions.row, world.n_actions)
+        reward = world.rewards[state, action] + world.arrival_rewards[transitions.col]
+        columns = {
+            "state": state,
+            "action": action,
+            "next_state": transitions.col,
+            "probability": transitions.data,
+        }
         tables.append(
             pl.DataFrame({"world": world.name, **columns, "reward": reward}).filter(~world.terminal[state])
         )

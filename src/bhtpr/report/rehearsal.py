@@ -12,7 +12,7 @@ from bhtpr.experiments.intervals import Interval
 from bhtpr.rehearsal.findings import SIGNIFICANCE, TARGET_POWER
 from bhtpr.rehearsal.results import Rehearsal
 from bhtpr.report.page import write_page
-from bhtpr.report.rehearsal_words import CASE_NAMES, Words, method_name
+from bhtpr.report.rehearsal_words import CASE_NAMES, RehearsalWords, method_name
 from bhtpr.report.style import (
     GREY,
     legend_below,
@@ -98,7 +98,7 @@ def write_rehearsal(rehearsal: Rehearsal, path: str | Path) -> None:
         "rehearsal.html",
         rehearsal=rehearsal,
         study=study,
-        words=Words(rehearsal),
+        words=RehearsalWords(rehearsal),
         method_name=method_name,
         case_names=CASE_NAMES,
         limits=study.policy.limits(study.n_actions),

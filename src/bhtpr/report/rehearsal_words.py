@@ -39,7 +39,7 @@ def method_name(method: str) -> str:
     return METHOD_NAMES.get(method, method)
 
 
-class Words:
+class RehearsalWords:
     def __init__(self, rehearsal: Rehearsal) -> None:
         self._rehearsal = rehearsal
         # Enough decimals for a thousandth of the outcome's standard deviation, roughly.

@@ -26,8 +26,8 @@ def amended(study: Study, changes: Mapping[str, Any]) -> Study:
     """The study with these keys of `[policy]` replaced. Something must change."""
     for key in changes:
         if key not in AMENDABLE:
-            advice = did_you_mean(key, AMENDABLE) or f" These can: {', '.join(AMENDABLE)}."
-            raise InputError(f"{key!r} cannot be amended.{advice}")
+            hint = did_you_mean(key, AMENDABLE) or f" These can: {', '.join(AMENDABLE)}."
+            raise InputError(f"{key!r} cannot be amended.{hint}")
     new = with_policy(study, changes)
     for cap in new.policy.cap if "cap" in changes else ():
         if isinstance(cap.within, int) and cap.doses >= cap.within:

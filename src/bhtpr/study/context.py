@@ -57,8 +57,8 @@ def check_spelling(study: Study, names: Collection[str]) -> None:
         wanted += (TIME_ZONE,)
     if slip := _misspelling(wanted, tuple(names)):
         right, wrong = slip
-        advice = f"Correct the name, or send {quoted(right)} too, if only as null."
-        raise ContextError(wrong, wrong, f"is under a name that looks like {quoted(right)}. {advice}")
+        remedy = f"Correct the name, or send {quoted(right)} too, if only as null."
+        raise ContextError(wrong, wrong, f"is under a name that looks like {quoted(right)}. {remedy}")
 
 
 @lru_cache(256)

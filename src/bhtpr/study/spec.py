@@ -271,14 +271,14 @@ class Study(Settings):
                 )
         for column in self.time.cycles:
             if column not in self.columns.time:
-                advice = did_you_mean(column, self.columns.time)
-                raise ValueError(f"time.cycles: {quoted(column)} is not a column of columns.time.{advice}")
+                hint = did_you_mean(column, self.columns.time)
+                raise ValueError(f"time.cycles: {quoted(column)} is not a column of columns.time.{hint}")
 
     def _check_previous(self) -> None:
         for column in self.previous.state:
             if column not in self.context_columns:
-                advice = did_you_mean(column, self.context_columns)
-                raise ValueError(f"previous.state: no [[state]] has the column {quoted(column)}.{advice}")
+                hint = did_you_mean(column, self.context_columns)
+                raise ValueError(f"previous.state: no [[state]] has the column {quoted(column)}.{hint}")
         tables = filter(None, [self.table, self.previous.table])
         if self.n_actions != 2 and any(table.probability_of == "action_taken" for table in tables):
             raise ValueError(

@@ -27,7 +27,7 @@ from bhtpr.study.sandwich import (
 SMALL_SAMPLE = 50
 
 
-class Comparison(NamedTuple):
+class DoseRows(NamedTuple):
     """One dose against no treatment, with a row for each draw of either. A participant's are together."""
 
     participant: np.ndarray
@@ -40,7 +40,7 @@ class Comparison(NamedTuple):
 
 
 class Regressors(NamedTuple):
-    """A comparison's standardized terms, with redundant controls left out."""
+    """The standardized terms of those rows, with redundant controls left out."""
 
     starts: np.ndarray
     moderators: np.ndarray  # S, with its constant
@@ -51,7 +51,7 @@ class Regressors(NamedTuple):
     freedom: int
 
     @classmethod
-    def of(cls, rows: Comparison, *controls: np.ndarray) -> "Regressors":
+    def of(cls, rows: DoseRows, *controls: np.ndarray) -> "Regressors":
         if rows.treated.all() or not rows.treated.any():
             raise NoEstimateError("There is no estimate without both treated and untreated rows.")
         if rows.outcome.min() == rows.outcome.max():
@@ -82,7 +82,7 @@ class Regressors(NamedTuple):
         )
 
 
-def differences(rows: Comparison) -> Coefficients:
+def differences(rows: DoseRows) -> Coefficients:
     starts, _, terms, weighted, slope, back, freedom = Regressors.of(rows, rows.controls, rows.moderators)
     outcome = rows.outcome - rows.outcome.mean()
     estimates = np.linalg.solve(slope, outcome @ weighted)
@@ -141,4 +141,4 @@ def wcls(
     treated, probability = action[rows] == 1, probability[rows]
     weights = np.where(treated, numerator / probability, (1 - numerator) / (1 - probability))
     columns = outcome[rows], controls[rows, :0], controls[rows]
-    return differences(Comparison(people[rows], treated, numerator, weights, *columns)).effects[0]
+    return differences(DoseRows(people[rows], treated, numerator, weights, *columns)).effects[0]

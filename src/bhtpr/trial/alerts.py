@@ -95,9 +95,9 @@ def _skipped_points(watch: Watch) -> Alerts:
 
 
 def _missing_data(watch: Watch) -> Alerts:
-    blind = watch.rows["reason"][watch.rows["available"]][-RECENT:] == REASONS.index(Reason.MISSING_CONTEXT)
-    if level := _level(blind, MISSING_CONTEXT_SHARES):
-        yield level, f"{blind.sum()} of the last {len(blind)} available decisions had missing context."
+    lacking = watch.rows["reason"][watch.rows["available"]][-RECENT:] == REASONS.index(Reason.MISSING_CONTEXT)
+    if level := _level(lacking, MISSING_CONTEXT_SHARES):
+        yield level, f"{lacking.sum()} of the last {len(lacking)} available decisions had missing context."
     if level := _level(due := watch.lacks_outcome[watch.outcome_is_due][-RECENT:], MISSING_OUTCOME_SHARES):
         yield level, f"{due.sum()} of the last {len(due)} outcomes that were due are missing."
     for alert in _people(watch, watching.NO_OUTCOMES, "most of their recent outcomes missing"):
@@ -125,8 +125,8 @@ def _refusals(watch: Watch) -> Alerts:
 
 def _unusual_values(watch: Watch) -> Alerts:
     if wild := int(watch.recently_wild.sum()):
-        advice = "Their influence is bounded. Correct any that is a fault."
-        yield "yellow", f"{wild:,} wild outcome(s) lie far from all the rest. {advice}"
+        remedy = "Their influence is bounded. Correct any that is a fault."
+        yield "yellow", f"{wild:,} wild outcome(s) lie far from all the rest. {remedy}"
     yield from _people(watch, watching.CHANGED, "outcomes that are stuck, or far from their earlier ones")
     yield from _people(watch, watching.MANY_DOSES, "had over twice as many doses in a week as most others")
     yield from _people(watch, watching.NO_DOSES, f"had no dose in their last {watching.WINDOW} decisions")

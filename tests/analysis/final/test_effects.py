@@ -13,7 +13,7 @@ import statsmodels.api as sm
 from scipy import optimize, stats
 
 from bhtpr import InputError, analyse
-from bhtpr.report.analysis_words import Words
+from bhtpr.report.analysis_words import AnalysisWords
 from tests.analysis.final.trials import cohort_of, study_of, table_of
 
 
@@ -328,7 +328,7 @@ def test_every_analysed_outcome_has_its_missing_share_and_the_primary_is_the_one
         final=pl.when(pl.col("id") < 30).then(pl.col("y").mean().over("id")),
     )
     found = analyse(study_of('[analysis]\ncontrols = ["x"]'), table, ["place"], lags=[1], distal="final")
-    outcome, lagged, final = Words(found).missing()
+    outcome, lagged, final = AnalysisWords(found).missing()
     assert ("no sign" in outcome, "may be biased" in lagged, "missing for 2" in final) == (True, True, True)
-    assert "of 30 participants" in Words(found).basis(found.distal)
+    assert "of 30 participants" in AnalysisWords(found).basis(found.distal)
     assert len(found.missing.weighted.effects) == len(found.primary.effects) == 1

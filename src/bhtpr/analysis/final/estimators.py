@@ -21,7 +21,7 @@ from bhtpr.study.sandwich import (
 )
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
-from bhtpr.study.wcls import Comparison, Regressors, differences
+from bhtpr.study.wcls import DoseRows, Regressors, differences
 
 Kind = Literal["difference", "ratio", "distal"]
 NEWTON_STEPS, LONGEST_STEP, TOLERANCE = 60, 1.0, 1e-11
@@ -75,7 +75,7 @@ def estimate(sample: Sample, dose: int, kind: Kind, numerator: float | None = No
     if sample.weights is not None:
         weights *= sample.weights[rows]
     columns = sample.outcome.take(rows), moderators, sample.controls.of_rows(rows)
-    comparison = Comparison(participant, treated, numerator, weights, *columns)
+    comparison = DoseRows(participant, treated, numerator, weights, *columns)
     if kind == "distal":
         Regressors.of(comparison, comparison.controls[:, :0])
         return _distal_effects(sample, dose)
@@ -113,7 +113,7 @@ def _check_moderators(participant: np.ndarray, moderators: np.ndarray, names: li
             )
 
 
-def _log_ratios(rows: Comparison) -> Coefficients:
+def _log_ratios(rows: DoseRows) -> Coefficients:
     """EMEE (Qian et al. 2021): Σ w (y exp(-A Sβ) - exp(gα)) (g, (A - p̃) S) = 0, for controls g."""
     starts, moderators, terms, weighted, _, back, freedom = Regressors.of(rows, rows.controls)
     size = terms.shape[1] - moderators.shape[1]

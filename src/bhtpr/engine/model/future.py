@@ -12,7 +12,7 @@ from bhtpr.kernels.cohort.sums import OUTCOME_SUM, OUTCOME_WEIGHT, POINTS
 from bhtpr.study.spec import Study
 
 
-class Seen:
+class TransitionEvidence:
     """What a study's counts say of transitions. A previous study's are worked out once."""
 
     def __init__(self, study: Study, counts: Counts) -> None:
@@ -25,7 +25,7 @@ class Seen:
 
 
 # With what turns the study's standardized outcomes into the trial's unit.
-Scaled = tuple[Seen, float]
+Scaled = tuple[TransitionEvidence, float]
 
 
 class Future(NamedTuple):
@@ -61,7 +61,7 @@ def through_states(
     return Future(means - means[:, :1], variances, same)
 
 
-def _centred(seen: Seen, ratio: float) -> np.ndarray:
+def _centred(seen: TransitionEvidence, ratio: float) -> np.ndarray:
     """The sums by pair, with outcomes measured from their own study's mean, times `ratio`."""
     by_pair, weights = seen.by_pair.copy(), seen.by_pair[OUTCOME_WEIGHT]
     by_pair[OUTCOME_SUM] -= weights * by_pair[OUTCOME_SUM].sum() / max(weights.sum(), 1)

@@ -11,11 +11,11 @@ import numpy as np
 from bhtpr.engine.log import History, Log
 from bhtpr.engine.model import borrowing, transitions
 from bhtpr.engine.model.basis import Basis, summarized
-from bhtpr.engine.model.future import Future, Seen, through_states
+from bhtpr.engine.model.future import Future, TransitionEvidence, through_states
 from bhtpr.engine.model.regions import Regions
-from bhtpr.engine.model.regression import Design, Fit, Products
+from bhtpr.engine.model.regression import Design, MixedModelFit, Products
 from bhtpr.engine.model.scale import OutcomeScale, typical_outcomes
-from bhtpr.engine.model.sources import Source, published_source, table_source
+from bhtpr.engine.model.sources import StudyEvidence, published_source, table_source
 from bhtpr.engine.model.spreads import SpreadPrior
 from bhtpr.engine.model.transitions import Counts
 from bhtpr.engine.policy import Parameters, Policy, State
@@ -48,13 +48,13 @@ class Memory(NamedTuple):
     samples: tuple[bytes | None, bytes | None] = (None, None)
 
 
-class Earlier(NamedTuple):
+class PreviousEvidence(NamedTuple):
     """The previous studies in one set of terms. Tables come first, and then published estimates."""
 
     design: Design
     regions: Regions
-    tables: list[tuple[Seen, float]]  # each with its outcomes' standard deviation
-    sources: list[Source]
+    tables: list[tuple[TransitionEvidence, float]]  # each with its outcomes' standard deviation
+    sources: list[StudyEvidence]
     spreads: SpreadPrior
     unit: float  # the mean of their outcomes' standard deviations, or 0 if that tells nothing of the trial's
 
@@ -101,7 +101,7 @@ class EffectLearner(Policy):
         scale = last.sums.scale if last and last.samples[1] == samples[1] else OutcomeScale.of(outcomes)
         earlier = self._earlier(basis)
         sums = follow(self.study, last and last.sums, history, earlier.design, scale)
-        fit, _ = Fit.of(sums.design, sums.products, earlier.spreads)
+        fit, _ = MixedModelFit.of(sums.design, sums.products, earlier.spreads)
 
         # The regression works in the new outcomes' own unit, and all else in `unit`.
         unit = self._unit(scale, earlier.unit)
@@ -110,7 +110,7 @@ class EffectLearner(Policy):
         belief = borrowing.posterior(hypotheses, fit.evidence.rescaled(ratio))
         mean, covariance = fit.with_baseline(belief.mean / ratio, belief.covariance / ratio**2)
         tables = [(seen, self._ratio(old_unit, unit)) for seen, old_unit in earlier.tables]
-        new = Seen(self.study, sums.counts), ratio
+        new = TransitionEvidence(self.study, sums.counts), ratio
         future = through_states(self.study, new, tables, unit, self.borrows == "always")
         trust = self._trust(basis, belief, future)
         by_study = trust[:-1].sum(axis=1) / trust.shape[1]
@@ -135,7 +135,7 @@ class EffectLearner(Policy):
         design = Design(self.study, Basis(parameters["factors"], parameters["pairs"]))
         scale = OutcomeScale(*parameters["scale"].tolist())
         sums = follow(self.study, state.memory and state.memory.sums, history, design, scale)
-        fit = Fit(sums.design, sums.products, parameters["variances"], parameters["mediation"])
+        fit = MixedModelFit(sums.design, sums.products, parameters["variances"], parameters["mediation"])
         return State(parameters, Memory(sums, _posterior(fit, parameters)))
 
     def preferences(
@@ -161,7 +161,7 @@ class EffectLearner(Policy):
         basis = Basis.of(self.study, [*self._previous_features, features])
         return self._previous_basis if self.previous and self._previous_basis.is_near(basis) else basis
 
-    def _earlier_on(self, basis: Basis) -> Earlier:
+    def _earlier_on(self, basis: Basis) -> PreviousEvidence:
         study, design = self.study, Design(self.study, basis)
         sums = [self._sums_over(log, design) for log in self.previous]
         sources = [table_source(design, each.products, each.scale) for each in sums]
@@ -169,8 +169,8 @@ class EffectLearner(Policy):
         spreads = [each.spreads for each in sources if each.spreads is not None]
         prior = SpreadPrior.after(spreads, 1.0 if self.borrows == "always" else SAME_SPREAD)
         units = [each.unit for each in sources if each.unit and study.policy.same_outcome_scale]
-        tables = [(Seen(study, each.counts), each.scale.unit) for each in sums]
-        return Earlier(
+        tables = [(TransitionEvidence(study, each.counts), each.scale.unit) for each in sums]
+        return PreviousEvidence(
             design, Regions(basis), tables, sources, prior, geometric_mean(units) if units else 0.0
         )
 
@@ -218,6 +218,6 @@ class EffectLearner(Policy):
         return np.minimum(trust, same) if self.study.reward.column else same
 
 
-def _posterior(fit: Fit, parameters: Parameters) -> tuple:
+def _posterior(fit: MixedModelFit, parameters: Parameters) -> tuple:
     design, mean = fit.design, parameters["mean"]
     return mean, design.unpacked(parameters["covariance"]), design.delayed, design.own, *fit.own_terms(mean)

@@ -122,7 +122,7 @@ class Evidence(NamedTuple):
         return Evidence(self.precision / ratio**2, self.shift / ratio)
 
 
-class Fit:
+class MixedModelFit:
     """The model at given variances, with everyone's own terms integrated out. Time is linear in people."""
 
     def __init__(
@@ -144,7 +144,7 @@ class Fit:
             self._reduced, self._solved = change.T @ self._reduced @ change, self._solved @ change
 
     @classmethod
-    def of(cls, design: Design, products: Products, prior: SpreadPrior) -> tuple["Fit", np.ndarray]:
+    def of(cls, design: Design, products: Products, prior: SpreadPrior) -> tuple["MixedModelFit", np.ndarray]:
         """The fit at each spread's posterior mean, and that posterior, for which a first fit is made."""
         noise, log_likelihoods = cls(design, products, TYPICAL_SD**2)._likelihoods(products.shared[0, 0])
         spreads = prior.posterior(log_likelihoods)

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bhtpr.engine.model.regression import Design, Evidence, Fit, Products
+from bhtpr.engine.model.regression import Design, Evidence, MixedModelFit, Products
 from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.model.spreads import SpreadPrior
 from bhtpr.study.previous import PublishedEstimate
 from bhtpr.study.spec import Study
 
 
-class Source(NamedTuple):
+class StudyEvidence(NamedTuple):
     """All in the study's own `unit`, the standard deviation of its outcome."""
 
     evidence: Evidence
@@ -20,14 +20,14 @@ class Source(NamedTuple):
     spreads: np.ndarray | None = None  # the posterior of how far its people differ
 
 
-def table_source(design: Design, products: Products, scale: OutcomeScale) -> Source:
-    fit, spreads = Fit.of(design, products, SpreadPrior())
+def table_source(design: Design, products: Products, scale: OutcomeScale) -> StudyEvidence:
+    fit, spreads = MixedModelFit.of(design, products, SpreadPrior())
     evidence = fit.evidence
     information = np.diagonal(evidence.precision)[1 :: design.basis.size].mean()
-    return Source(evidence, scale.unit, 1 / information if information > 1e-9 else np.inf, spreads)
+    return StudyEvidence(evidence, scale.unit, 1 / information if information > 1e-9 else np.inf, spreads)
 
 
-def published_source(study: Study, design: Design, published: PublishedEstimate) -> Source:
+def published_source(study: Study, design: Design, published: PublishedEstimate) -> StudyEvidence:
     """It speaks only of the constant term, which is the effect averaged over levels and numbers."""
     # Until the trial has outcomes, take the estimate to be of a plausible size.
     size = float(np.hypot(published.estimate, published.standard_error))
@@ -39,4 +39,4 @@ def published_source(study: Study, design: Design, published: PublishedEstimate)
         average[1 + (study.action_codes.index_of(published.action) - 1) * design.basis.size] = 1.0
     variance = max((published.standard_error / unit) ** 2, 1e-8)
     evidence = Evidence(np.outer(average, average) / variance, average * published.estimate / unit / variance)
-    return Source(evidence, unit, variance)
+    return StudyEvidence(evidence, unit, variance)

@@ -23,7 +23,7 @@ from bhtpr.study.spec import Study
 TIE = 1e-7
 
 
-class Seen(NamedTuple):
+class CountedLog(NamedTuple):
     """The counts of a log up to `entry`, over the states of `study`, whose numbers have these cuts."""
 
     entry: int
@@ -47,11 +47,11 @@ class BHTPRPolicy(Policy):
         log_odds = np.full(study.n_states, logit(study.policy.bhtpr.initial_weight))
         if not self.previous:
             return State({"cuts": cuts, "table": table, "trust": np.zeros(self.study.n_states)}, new)
-        advised = self._previous.counts.by_pair[AVAILABLE].any(axis=1)
+        has_prior = self._previous.counts.by_pair[AVAILABLE].any(axis=1)
         log_odds[:] = state.parameters.get("log_odds", log_odds)
-        self._reweigh(log_odds, advised, new, history, state.memory.entry if state.memory else 0)
+        self._reweigh(log_odds, has_prior, new, history, state.memory.entry if state.memory else 0)
         weights = expit(log_odds)
-        table += (weights * advised)[:, None] * (self._advice - table)
+        table += (weights * has_prior)[:, None] * (self._prior_policy - table)
         # Monitoring lists the study file's own states, which the cuts may have split.
         plain = self.study.states_of(np.nan_to_num(study.features_in(np.arange(study.n_states))))
         trust = np.bincount(plain, weights) / np.bincount(plain)
@@ -69,7 +69,7 @@ class BHTPRPolicy(Policy):
         return state.parameters["table"][states]
 
     @cached_property
-    def _previous(self) -> Seen:
+    def _previous(self) -> CountedLog:
         cuts = median_cuts(self.study, np.concatenate([log.features for log in self.previous]))
         scale = OutcomeScale.of(np.concatenate([log.sample_outcomes() for log in self.previous]))
         seen = None
@@ -79,20 +79,22 @@ class BHTPRPolicy(Policy):
         return seen
 
     @cached_property
-    def _advice(self) -> np.ndarray:
+    def _prior_policy(self) -> np.ndarray:
         return self._greedy(self._previous)
 
-    def _follow(self, seen: Seen | None, history: History, cuts: np.ndarray, scale: OutcomeScale) -> Seen:
+    def _follow(
+        self, seen: CountedLog | None, history: History, cuts: np.ndarray, scale: OutcomeScale
+    ) -> CountedLog:
         same_states = seen is not None and np.array_equal(seen.cuts, cuts)
         if seen is None or not same_states or seen.scale != scale or seen.entry > history.entry:
             study = seen.study if seen and same_states else with_cuts(self.study, cuts)
-            seen = Seen(0, cuts, study, scale, Counts.empty(study))
+            seen = CountedLog(0, cuts, study, scale, Counts.empty(study))
         counts = seen.counts
         for log, signs in history.changes(seen.entry):
             counts = counts.plus(seen.study, scale, restated(seen.study, log), signs, weighted=False)
         return seen._replace(entry=history.entry, counts=counts)
 
-    def _greedy(self, seen: Seen) -> np.ndarray:
+    def _greedy(self, seen: CountedLog) -> np.ndarray:
         """The best actions by these data alone, ties shared equally."""
         study = seen.study.model_copy(update={"policy": self.study.policy})
         by_pair, unit = seen.counts.by_pair, transitions.known_unit(study) or seen.scale.unit
@@ -102,7 +104,7 @@ class BHTPRPolicy(Policy):
         return best / best.sum(axis=1, keepdims=True)
 
     def _reweigh(
-        self, log_odds: np.ndarray, advised: np.ndarray, new: Seen, history: History, since: int
+        self, log_odds: np.ndarray, has_prior: np.ndarray, new: CountedLog, history: History, since: int
     ) -> None:
         study, parts = new.study, [np.zeros((0, 4), np.int64)]
         for log, signs in history.changes(since):
@@ -110,8 +112,8 @@ class BHTPRPolicy(Policy):
             cells = transitions.cells_of(study, log)
             found = np.column_stack([log.participant, log.time, signs.astype(np.int64), cells])
             parts.append(found[log.is_decision & (cells >= 0)])
-        moves = np.concatenate(parts)
-        participant, time, sign, cells = moves[np.lexsort(moves.T[2::-1])].T
+        steps = np.concatenate(parts)
+        participant, time, sign, cells = steps[np.lexsort(steps.T[2::-1])].T
         # A decision that already had a next state was counted at an earlier update.
         counted = np.append(False, (np.diff(participant) == 0) & (np.diff(time) == 0))[: len(sign)]
         participant, cells = (each[(sign > 0) & ~counted] for each in (participant, cells))
@@ -122,4 +124,4 @@ class BHTPRPolicy(Policy):
         )
         starts = np.append(np.flatnonzero(np.diff(participant, prepend=-1)), len(cells))
         constants = settings.pseudocount, settings.smoothing, transitions.n_next_states(study)
-        reweigh(log_odds, pairs // study.n_actions, counts, starts, advised, *constants)
+        reweigh(log_odds, pairs // study.n_actions, counts, starts, has_prior, *constants)

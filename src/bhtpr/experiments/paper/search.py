@@ -37,7 +37,7 @@ SPACES: dict[str, dict[str, list[Any]]] = {
     },
 }
 # Readings, and runs of each. The chainworld's runs are noisier, and cheaper.
-STAGES = {"gridworld": ((48, 8), (8, 30), (2, 100)), "chainworld": ((72, 15), (8, 60), (3, 200))}
+ROUNDS = {"gridworld": ((48, 8), (8, 30), (2, 100)), "chainworld": ((72, 15), (8, 60), (3, 200))}
 FIRST_SEED = 1000
 
 
@@ -54,12 +54,12 @@ def fit(world: str, reading: Reading, runner: Runner, runs: int) -> float:
 def search(
     world: str,
     space: Mapping[str, Sequence[Any]],
-    stages: Sequence[tuple[int, int]],
+    rounds: Sequence[tuple[int, int]],
     workers: int | None = None,
 ) -> Reading:
     readings = [Reading(**dict(zip(space, values, strict=True))) for values in product(*space.values())]
     np.random.default_rng(FIRST_SEED).shuffle(readings)
-    for seed, (kept, runs) in enumerate(stages, FIRST_SEED):
+    for seed, (kept, runs) in enumerate(rounds, FIRST_SEED):
         runner = Runner(seed, workers)
         fits = {reading: fit(world, reading, runner, runs) for reading in readings[:kept]}
         readings = sorted(fits, key=fits.__getitem__, reverse=True)
@@ -75,4 +75,4 @@ def search(
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or SPACES:
-        print(f"{name}: {search(name, SPACES[name], STAGES[name])}")
+        print(f"{name}: {search(name, SPACES[name], ROUNDS[name])}")

@@ -32,14 +32,16 @@ class Contexts:
                 self.rules[column] = rule
             elif not variable.is_number:
                 level, following = range_of(now, variable.edges), range_of(then, variable.edges)
-                if any(_is_swayed(strata, following, steps) for strata in (level, steps.state)):
+                if any(_depends_on_dose(strata, following, steps) for strata in (level, steps.state)):
                     decided = _is_decided(
                         steps.state.astype(np.int64) * study.n_actions + steps.action, following
                     )
                     (self.fixed if decided else self.moved).append(column)
-        ends_sway = pilot.paid_at_end and _is_swayed(pilot.log.state, pilot.ends_early, pilot.log)
+        doses_end_episodes = pilot.paid_at_end and _depends_on_dose(
+            pilot.log.state, pilot.ends_early, pilot.log
+        )
         # Where the reward comes through the states, they move together as one Markov chain.
-        self.is_chain = not study.reward.is_immediate and bool(self.moved or self.fixed or ends_sway)
+        self.is_chain = not study.reward.is_immediate and bool(self.moved or self.fixed or doses_end_episodes)
         if self.is_chain:
             taken = (*self.fixed, *self.rules)
             self.moved = [at for at, each in enumerate(study.state) if not (each.is_number or at in taken)]
@@ -128,7 +130,7 @@ class Contexts:
         return following
 
 
-def _is_swayed(strata: np.ndarray, following: np.ndarray, log: Log) -> bool:
+def _depends_on_dose(strata: np.ndarray, following: np.ndarray, log: Log) -> bool:
     """A score test that some dose changes what follows, within strata, given each draw's probability."""
     drawn = log.is_comparison & (log.linked | log.ends)
     if not drawn.any():

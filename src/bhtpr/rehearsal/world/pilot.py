@@ -1,4 +1,4 @@
-"""The previous study as the simulated worlds see it: the rows whose context is known, and tame outcomes."""
+"""The previous study as the simulated worlds see it: rows whose context is known, outcomes winsorized."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Pilot:
         if (known := study.known_rewards) is not None:
             self.outcome = np.array(known)[log.state, log.action]
         else:
-            self.outcome = _tamed(np.where(log.ends | (not self.paid_at_end), log.outcome, np.nan))
+            self.outcome = _winsorized(np.where(log.ends | (not self.paid_at_end), log.outcome, np.nan))
         self.scored = log.is_decision & ~np.isnan(self.outcome)
         if (people := len(np.unique(self.participant[self.scored]))) < 2:
             raise InputError(
@@ -55,7 +55,7 @@ class Pilot:
         return len(self.first_rows)
 
 
-def _tamed(outcomes: np.ndarray) -> np.ndarray:
+def _winsorized(outcomes: np.ndarray) -> np.ndarray:
     """An outcome beyond the learner's fences becomes the most extreme real one within them."""
     known = outcomes[~np.isnan(outcomes)]
     scale = OutcomeScale.of(known)

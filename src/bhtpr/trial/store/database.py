@@ -23,7 +23,7 @@ LOCK_WAIT_SECONDS = 60
 PATIENCE_SECONDS = LOCK_WAIT_SECONDS + 10
 BATCH_ROWS = 2000
 # How long the health check keeps failing after a write has failed, unless another succeeds.
-UNWELL_SECONDS = 60
+UNHEALTHY_SECONDS = 60
 HEALTH_SECONDS = 5
 
 
@@ -66,7 +66,7 @@ class Database:
         self.read_only = False
         self._lock = threading.Lock()
         self._writing: Writing | None = None
-        self._unwell_until = 0.0
+        self._unhealthy_until = 0.0
         self._users, self._users_changed = 0, threading.Condition(threading.Lock())
         disconnect_around_forks(self)
 
@@ -84,12 +84,12 @@ class Database:
                 self._commit(writing)
             except BaseException as error:
                 if not isinstance(error, InputError):
-                    self._unwell_until = time.monotonic() + UNWELL_SECONDS
+                    self._unhealthy_until = time.monotonic() + UNHEALTHY_SECONDS
                 # Closing rolls back whatever state the connection is in.
                 self._drop_writer()
                 raise
             if writing.logged:
-                self._unwell_until = 0.0
+                self._unhealthy_until = 0.0
 
     def _begin_writing(self) -> Writing:
         if self._writing is not None:
@@ -129,7 +129,7 @@ class Database:
         try:
             done = self._writing is not None and self._append(self._writing, last_seen, rows)
             if done and any(rows):
-                self._unwell_until = 0.0
+                self._unhealthy_until = 0.0
             return done
         except BaseException as error:
             self._drop_writer()
@@ -211,7 +211,7 @@ class Database:
     def check_health(self) -> None:
         with self.reading(HEALTH_SECONDS) as connection:
             connection.execute(select(tables.trial.c.version))
-        if time.monotonic() < self._unwell_until:
+        if time.monotonic() < self._unhealthy_until:
             raise StorageError(f"A write to {self.name} has just failed.")
 
     def close(self) -> None:
