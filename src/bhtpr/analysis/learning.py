@@ -19,7 +19,7 @@ from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.model.spreads import NOISE, OWN_LEVEL
 from bhtpr.engine.policies.mixture import MixturePolicy
 from bhtpr.engine.policies.no_transfer import NoTransferPolicy
-from bhtpr.engine.policy import Policy, State
+from bhtpr.engine.policy import Policy, State, newcomers
 from bhtpr.kernels.cohort import deciding, effects
 from bhtpr.study.spec import Study
 
@@ -78,8 +78,8 @@ class FittedLearner:
         """`state` is each row's among those of `listed`, the study with its numbers cut."""
         study, log, parameters = self.study, self.log, self._state.parameters
         features, averages = _situations(study, listed, log)
-        own_states, newcomers = study.states_of(features), np.full(len(features), 2**31 - 1, np.int32)
-        preferences = self._policy.preferences(self._state, features, own_states, newcomers)
+        own_states = study.states_of(features)
+        preferences = self._policy.preferences(self._state, features, own_states, newcomers(len(features)))
         probabilities = averages @ deciding.bounded(preferences, limits_of(study))
 
         # With no terms of a participant's own, the advantages are those of the average participant.
@@ -87,7 +87,7 @@ class FittedLearner:
         nobody = own[:0], np.zeros((1, 0)), np.zeros((1, 0, 0)), np.zeros((1, 0, len(mean)))
         terms = averages @ self._design.basis.terms(features)
         means, covariances = effects.advantages(
-            terms, newcomers[: len(terms)], mean, covariance, delayed, *nobody
+            terms, newcomers(len(terms)), mean, covariance, delayed, *nobody
         )
         states, actions, within = np.arange(len(terms)), np.arange(study.n_actions), own_states[: len(terms)]
         means += parameters["state_means"][within]

@@ -9,6 +9,7 @@ import numpy as np
 
 from bhtpr.errors import InputError
 from bhtpr.files.cells import MISSING_TEXT, meaning, quoted
+from bhtpr.files.rows import without_markers
 from bhtpr.study.context import availability_names, check_spelling, is_available, utc_offset
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import ContextError, FeatureSource, availability_of
@@ -101,13 +102,9 @@ def as_logged(value: Any) -> Any:
         return None if value != value else int(value) if value.is_integer() and abs(value) <= 1e18 else value
     if isinstance(value, np.generic):
         return as_logged(value.item())
-    return (
-        value
-        if value is None or isinstance(value, str | int)
-        else None
-        if meaning(value) in MISSING_TEXT
-        else str(value)
-    )
+    if value is None or isinstance(value, str | int):
+        return value
+    return None if meaning(value) in MISSING_TEXT else str(value)
 
 
 def flags_of(available: Any, count: int) -> np.ndarray:
@@ -126,7 +123,7 @@ def rewards_of(study: Study, rewards: Any, count: int) -> tuple[np.ndarray, np.n
     """The outcomes, with NaN for a missing-value marker, and which of them were given at all."""
     column, (low, high) = column_of(rewards, count, "rewards"), study.reward.limits
     if column.dtype.kind in "fiub" and not np.count_nonzero((column < low) | (column > high)):
-        values = _without_markers(column, study.missing_outcomes)
+        values = without_markers(column.astype(np.float64), study.missing_outcomes)
     else:
         values = np.array([study.outcome_of(each) for each in column.tolist()], np.float64)
     if column.dtype == object:
@@ -176,16 +173,8 @@ class ContextReader:
 
 def _feature(column: np.ndarray, source: FeatureSource, read: Callable[[Any], float]) -> np.ndarray:
     if not source.codes and column.dtype.kind in "fiub" and not np.count_nonzero(np.isinf(column)):
-        return _without_markers(column, source.missing)
+        return without_markers(column.astype(np.float64), source.missing)
     return _each(column, source.column, read)
-
-
-def _without_markers(column: np.ndarray, markers: frozenset) -> np.ndarray:
-    values = column.astype(np.float64)
-    for marker in markers:
-        if isinstance(marker, float):
-            values[values == marker] = np.nan
-    return values
 
 
 def _each(column: np.ndarray, name: str, read: Callable[[Any], float]) -> np.ndarray:

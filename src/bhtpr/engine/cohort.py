@@ -1,6 +1,5 @@
 """A trial in memory, for a team's own simulator."""
 
-import logging
 from collections.abc import Iterator
 from itertools import repeat
 from pathlib import Path
@@ -15,7 +14,7 @@ from bhtpr.engine.engine import SECOND_OUTCOME, Engine, check_runnable, new_rows
 from bhtpr.engine.export import ContextTitles, context_column, decision_columns
 from bhtpr.engine.policy import Policy
 from bhtpr.engine.summary import summary_of
-from bhtpr.engine.tables import read_previous
+from bhtpr.engine.tables import log_notes, read_previous
 from bhtpr.engine.windows import what_is_wrong_with_time
 from bhtpr.errors import InputError
 from bhtpr.files.cells import quoted
@@ -24,7 +23,6 @@ from bhtpr.study.amendments import amended
 from bhtpr.study.context import TIME_ZONE
 from bhtpr.study.spec import Study
 
-logger = logging.getLogger("bhtpr")
 # Keeps the draws apart from those of a user's simulator with the same seed, which would confound them.
 STREAM = int.from_bytes(b"cohort")
 
@@ -59,9 +57,7 @@ class Cohort:
             raise InputError(f"seed is {seed!r}. Give a whole number, 0 or more.")
         self._rng = np.random.default_rng([STREAM, seed])
         self._previous = read_previous(study, previous)
-        for each in self._previous:
-            for note in each.notes:
-                logger.warning("The previous study %s: %s", each.name, note)
+        log_notes(self._previous)
         logs = [each.log for each in self._previous]
         self._own_policy = policy
         self._engine = Engine(study, logs, policy(study, logs) if policy else None)

@@ -116,11 +116,11 @@ class Rerunner:
 
 def _dependencies(course: Course) -> list[int]:
     """Entries after which a batch must end, as the next decision's derived features read that batch."""
-    kinds, rows = {each.recent for each in course.changes[0].study.state}, course.decisions.rows
-    if not any(kinds):
+    study, rows = course.changes[0].study, course.decisions.rows
+    if not study.has_derived:
         return []
     logged = [(entry, who, True) for entry, who in rows[["entry", "participant"]].tolist()]
-    if "outcome" in kinds:
+    if study.has_recent_outcome:
         whose = rows["participant"][course.outcomes["row"]].tolist()
         logged += [
             (entry, who, False) for entry, who in zip(course.outcomes["entry"].tolist(), whose, strict=True)

@@ -11,7 +11,7 @@ from bhtpr.engine import windows
 from bhtpr.engine.features import derive_features
 from bhtpr.engine.growing_log import Decisions, GrowingLog, LogAt
 from bhtpr.engine.log import Log
-from bhtpr.engine.policy import Parameters, Policy, State, policy_class
+from bhtpr.engine.policy import Parameters, Policy, State, newcomers, policy_class
 from bhtpr.errors import ConvergenceError, InputError
 from bhtpr.kernels.cohort import deciding
 from bhtpr.kernels.cohort.timelines import ROW
@@ -66,7 +66,7 @@ class Engine:
         self.pause, self.last_entry = deciding.RUNNING, 0
         self.number = -1  # of the policy in force
         self.in_force: Learned | None = None
-        self._derives = any(variable.recent for variable in study.state)
+        self._derives = study.has_derived
         self.amend(study, policy)
 
     def amend(self, study: Study, policy: Policy | None = None) -> None:
@@ -142,9 +142,8 @@ class Engine:
     def probabilities_by_state(self, learned: Learned | None = None) -> np.ndarray:
         """(states, actions): what an available newcomer would get, with every number at its mean."""
         states = np.arange(self.study.n_states, dtype=np.int32)
-        newcomers = np.full(len(states), np.iinfo(np.int32).max, np.int32)
         features = self.study.features_in(states)
-        preferences = self._preferences(learned or self.in_force, features, states, newcomers)
+        preferences = self._preferences(learned or self.in_force, features, states, newcomers(len(states)))
         return deciding.bounded(preferences, self.limits)
 
     def _preferences(self, learned: Learned | None, *situations: np.ndarray) -> np.ndarray:

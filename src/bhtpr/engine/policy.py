@@ -55,6 +55,11 @@ class Policy:
         raise NotImplementedError
 
 
+def newcomers(count: int) -> np.ndarray:
+    """Participants for `preferences` who are in no log."""
+    return np.full(count, np.iinfo(np.int32).max, np.int32)
+
+
 def policy_class(method: str) -> type[Policy]:
     """The policy that engine/policies/METHOD.py defines."""
     module = import_module(f"bhtpr.engine.policies.{method.replace('-', '_')}")

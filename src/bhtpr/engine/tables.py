@@ -1,6 +1,7 @@
 """A finished study as a log, and the rows of it that a trial freezes."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ class FinishedStudy(NamedTuple):
         before = np.arange(NONE, len(action) - 1)
         # One more row, so that the next row's features are a view.
         features = np.concatenate([rows["features"], np.full((1, len(study.state)), np.nan)])
-        if any(variable.recent for variable in study.state):
+        if study.has_derived:
             dose = np.where(action == MISSING, np.nan, action > 0)
             past = {"before": before, "episode": episode, "dose": dose, "outcome": outcome}
             derive_features(study, features[:-1], past, before, episode)
@@ -97,6 +98,12 @@ def read_previous(study: Study, previous: Any) -> list[FinishedStudy]:
         if names.count(each.name) > 1:
             found[index] = each._replace(name=f"{each.name} ({index + 1})")
     return found
+
+
+def log_notes(previous: Sequence[FinishedStudy]) -> None:
+    for each in previous:
+        for note in each.notes:
+            logging.getLogger("bhtpr").warning("The previous study %s: %s", each.name, note)
 
 
 def _same_rows(one: FinishedStudy, other: FinishedStudy) -> bool:

@@ -19,7 +19,7 @@ from bhtpr.experiments.runs import PriorSource
 from bhtpr.files.settings import Settings, did_you_mean, validate_settings
 from bhtpr.worlds.options import Probability
 
-_PAPERS_CORRUPTION = {"gridworld": worlds.grid_corruption, "chainworld": worlds.chain_corruption}
+PAPERS_CORRUPTION = {"gridworld": worlds.grid_corruption, "chainworld": worlds.chain_corruption}
 USUAL_CORRUPTED_SHARE = 0.3
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 _KINDS_BY_CLASS = {method.__name__.lower(): kind for kind, method in METHODS.items()}
@@ -72,8 +72,8 @@ class Generated(Recipe):
     def wrong_states(self, world: MDP) -> np.ndarray:
         if isinstance(self.corrupted, list):
             return state_mask(self.corrupted, "corrupted", world.n_states)
-        if self.corrupted is None and world.name in _PAPERS_CORRUPTION:
-            return _PAPERS_CORRUPTION[world.name](world)
+        if self.corrupted is None and world.name in PAPERS_CORRUPTION:
+            return PAPERS_CORRUPTION[world.name](world)
         share = USUAL_CORRUPTED_SHARE if self.corrupted is None else self.corrupted
         # One fixed order, so that every run has the same wrong states and a larger share holds a smaller.
         return np.random.default_rng(0).permutation(world.n_states) < round(share * world.n_states)

@@ -75,9 +75,11 @@ class Rows:
             values[at] = self._translate(
                 cells.gather(at), at, column, lambda cell: number(cell, missing, self.notation), np.float64
             )
-        for marker in missing:
-            if isinstance(marker, float):
-                values[values == marker] = np.nan
+        return without_markers(values, missing)
+
+    def probabilities(self, column: str, missing: frozenset) -> np.ndarray:
+        values = self.numbers(column, missing)
+        self.require(~((values < 0) | (values > 1)), column, "is not between 0 and 1. Correct it.")
         return values
 
     def _plain_numbers(self, text: pl.Series) -> pl.Series:
@@ -103,6 +105,14 @@ class Rows:
                 first = int((codes == code).argmax())
                 self.fail(first if at is None else at[first], column, str(error))
         return results[codes]
+
+
+def without_markers(values: np.ndarray, missing: frozenset) -> np.ndarray:
+    """Put NaN, in place, for the numbers that stand for a missing value."""
+    for marker in missing:
+        if isinstance(marker, float):
+            values[values == marker] = np.nan
+    return values
 
 
 def factorize(cells: pl.Series) -> tuple[np.ndarray, dict[int, Any]]:

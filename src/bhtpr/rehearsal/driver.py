@@ -48,7 +48,7 @@ def run_trials(
     updates = iter(timetable.updates if learners else ())
     next_update = next(updates, None)
     # Otherwise only an update reads outcomes, and they can wait for it.
-    decisions_read_outcomes = any(variable.recent == "outcome" for variable in engines[0].study.state)
+    decisions_read_outcomes = engines[0].study.has_recent_outcome
 
     def record_outcomes(until: int) -> None:
         nonlocal recorded

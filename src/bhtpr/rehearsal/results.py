@@ -9,6 +9,7 @@ import polars as pl
 
 from bhtpr.errors import InputError
 from bhtpr.experiments.intervals import Interval, mean_interval
+from bhtpr.files.json_values import as_plain
 from bhtpr.rehearsal.design import TrialDesign
 from bhtpr.rehearsal.findings import (
     SIGNIFICANCE,
@@ -220,14 +221,4 @@ class Rehearsal:
         settings = {"study": self.study.name, "method": self.study.policy.method, "runs": self.runs}
         names = "comparison_runs", "effect", "negligible_gain", "recommendation", "previous", "cases", "power"
         findings = {name: getattr(self, name) for name in (*names, "drift", "true_effects")}
-        return {"version": FORMAT_VERSION} | settings | _plain(self.plan._asdict() | findings)
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {key: _plain(entry) for key, entry in value.items()}
-    if isinstance(value, list):
-        return [_plain(entry) for entry in value]
-    return None if isinstance(value, float) and np.isnan(value) else value
+        return {"version": FORMAT_VERSION} | settings | as_plain(self.plan._asdict() | findings)

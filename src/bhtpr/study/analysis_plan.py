@@ -1,14 +1,14 @@
 """The `[analysis]` section of a study file: the primary analysis, fixed before the trial."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from bhtpr.errors import InputError
 from bhtpr.files.cells import quoted
 from bhtpr.files.headers import simplified
 from bhtpr.files.settings import Settings
-from bhtpr.study.sections import Reward
+from bhtpr.study.sections import OneOrSeveral, Reward
 from bhtpr.study.variables import ColumnName
 
 
@@ -20,13 +20,7 @@ def _each_once(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-Names = Annotated[
-    tuple[ColumnName, ...], BeforeValidator(_listed), Field(max_length=100), AfterValidator(_each_once)
-]
+Names = Annotated[tuple[ColumnName, ...], OneOrSeveral, Field(max_length=100), AfterValidator(_each_once)]
 
 
 class AnalysisPlan(Settings):
@@ -41,13 +35,12 @@ class AnalysisPlan(Settings):
 
     def is_same(self, other: "AnalysisPlan") -> bool:
         """Whether they differ only in the order and spelling of names."""
-        one, two = (
-            (
-                {*map(simplified, each.moderators)},
-                {*map(simplified, each.controls)},
-                each.numerator,
-                each.scale,
-            )
-            for each in (self, other)
+        return self._essentials() == other._essentials()
+
+    def _essentials(self) -> tuple:
+        return (
+            {*map(simplified, self.moderators)},
+            {*map(simplified, self.controls)},
+            self.numerator,
+            self.scale,
         )
-        return one == two

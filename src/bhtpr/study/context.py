@@ -43,7 +43,7 @@ def utc_offset(study: Study, time: Any, zone: Any = None) -> int:
     It comes from the first that there is: `zone`, an offset in the timestamp, the study's time zone.
     """
     moment, own = moment_of(time), zone_named(zone)
-    if zone is not None and not own and any(cap.in_days for cap in study.policy.cap):
+    if zone is not None and not own and study.policy.has_daily_cap:
         raise ContextError(TIME_ZONE, zone, 'is not the name of a time zone, such as "America/New_York".')
     if local := own or (None if moment.utcoffset() else zone_named(study.policy.time_zone)):
         moment = moment.astimezone(local)
@@ -53,7 +53,7 @@ def utc_offset(study: Study, time: Any, zone: Any = None) -> int:
 def check_spelling(study: Study, names: Collection[str]) -> None:
     """Refuse a name that is nearly one which the study reads, when that one is absent."""
     wanted = (*study.context_columns, *availability_names(study))
-    if study.time.is_timestamp and any(cap.in_days for cap in study.policy.cap):
+    if study.time.is_timestamp and study.policy.has_daily_cap:
         wanted += (TIME_ZONE,)
     if slip := _misspelling(wanted, tuple(names)):
         right, wrong = slip

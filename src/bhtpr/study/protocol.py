@@ -107,6 +107,10 @@ class Protocol(Settings):
     mixture: MixtureSettings = MixtureSettings()
     bhtpr: BHTPRSettings = BHTPRSettings()
 
+    @property
+    def has_daily_cap(self) -> bool:
+        return any(cap.in_days for cap in self.cap)
+
     def check(self, n_actions: int, has_timestamps: bool) -> None:
         """Refuse bounds or a fallback that this many actions cannot keep, and rules that lack their clock."""
         by_clock = (

@@ -35,10 +35,10 @@ def _range(value: Any) -> Any:
     return value
 
 
-TimeColumns = Annotated[
-    tuple[ColumnName, ...],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1, max_length=4),
+OneOrSeveral = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+TimeColumns = Annotated[tuple[ColumnName, ...], OneOrSeveral, Field(min_length=1, max_length=4)]
+RewardRow = Annotated[
+    tuple[Number, ...], BeforeValidator(lambda row: row if isinstance(row, list | tuple) else [row])
 ]
 
 
@@ -55,16 +55,7 @@ class Reward(Settings):
     column: ColumnName | None = None
     at: Literal["decision", "episode_end"] = "decision"
     # For each state, one number, or a list with one number for each action.
-    table: (
-        tuple[
-            Annotated[
-                tuple[Number, ...],
-                BeforeValidator(lambda row: row if isinstance(row, list | tuple) else [row]),
-            ],
-            ...,
-        ]
-        | None
-    ) = None
+    table: tuple[RewardRow, ...] | None = None
     missing: Markers = ()
     # Of a dose, or of each action, in the outcome's unit. Policies count it; no logged outcome does.
     cost: Annotated[float | tuple[float, ...], BeforeValidator(_cost)] = 0.0

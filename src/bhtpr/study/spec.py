@@ -103,6 +103,14 @@ class Study(Settings):
         return any(variable.is_number for variable in self.state)
 
     @property
+    def has_derived(self) -> bool:
+        return any(variable.recent for variable in self.state)
+
+    @property
+    def has_recent_outcome(self) -> bool:
+        return any(variable.recent == "outcome" for variable in self.state)
+
+    @property
     def known_rewards(self) -> list[list[float]] | None:
         if self.reward.table is None:
             return None
@@ -257,7 +265,7 @@ class Study(Settings):
 
     def _check_state_columns(self) -> None:
         keys = [variable.key for variable in self.state]
-        if any(variable.recent == "outcome" for variable in self.state) and not self.reward.is_immediate:
+        if self.has_recent_outcome and not self.reward.is_immediate:
             raise ValueError('recent = "outcome" needs a reward column with an outcome for each decision.')
         for name in (variable.key for variable in self.state if variable.recent):
             if [*map(simplified, keys)].count(simplified(name)) > 1:

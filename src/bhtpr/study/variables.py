@@ -18,16 +18,8 @@ from bhtpr.files.settings import Settings
 
 MISSING = -1
 MAX_LEVELS = 100_000
-_FLAGS: dict[Hashable, int] = {
-    1.0: 1,
-    "t": 1,
-    "y": 1,
-    "available": 1,
-    0.0: 0,
-    "f": 0,
-    "n": 0,
-    "unavailable": 0,
-}
+_FLAGS: dict[Hashable, int] = dict.fromkeys([1.0, "t", "y", "available"], 1)
+_FLAGS |= dict.fromkeys([0.0, "f", "n", "unavailable"], 0)
 
 
 def _marker(value: Any) -> Any:

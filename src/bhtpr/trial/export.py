@@ -72,8 +72,7 @@ def _fixed_columns(study: Study, rows: Sequence[Row], amended_at: list[int]) -> 
     frame = pl.DataFrame(
         [*map(list, logged), np.searchsorted(amended_at, entries).tolist()], LOGGED, orient="col"
     )
-    derived = any(variable.recent for variable in study.state)
-    found = from_texts(features, len(study.state)) if derived else np.zeros(0)
+    found = from_texts(features, len(study.state)) if study.has_derived else np.zeros(0)
     return fixed_columns(study, frame, from_texts(chances, study.n_actions), found)
 
 

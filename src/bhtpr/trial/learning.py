@@ -55,10 +55,10 @@ class Updater:
             while True:
                 engine, standing, through = self._ledger.snapshot()
                 study, learned = amended(standing.study, changes), None
-                note = {"changes": differences(standing.study, study), "reason": reason}
-                if "method" in (note["changes"] or ()):
+                changed = differences(standing.study, study)
+                if "method" in changed:
                     learned = engine.learn(through, policy_class(study.policy.method)(study, engine.previous))
-                if self._publish(standing, learned, note):
+                if self._publish(standing, learned, {"changes": changed, "reason": reason}):
                     return len(standing.amendments) + 1, study
 
     def _publish(

@@ -127,13 +127,8 @@ class Mirror:
     def decoded(self, logged: Sequence[Sequence[Any]]) -> Decisions:
         """Rows like `LoggedDecision`, of enrolled participants. The kernels check no index, so this does."""
         study, rows = self.first_study, new_rows(len(logged))
-        columns = dict(
-            zip(
-                LoggedDecision._fields,
-                list(zip(*logged, strict=True)) or [()] * len(LoggedDecision._fields),
-                strict=True,
-            )
-        )
+        by_column = list(zip(*logged, strict=True)) or [()] * len(LoggedDecision._fields)
+        columns = dict(zip(LoggedDecision._fields, by_column, strict=True))
         for name in ("entry", "time", "available", "draw", "action", "policy", "logged_at"):
             rows[name] = columns[name]
         rows["participant"] = people = [self.by_number[number] for number in columns["participant"]]

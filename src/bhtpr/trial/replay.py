@@ -81,7 +81,7 @@ class Replayer:
         self._decisions: list[Sequence[Any]] = []
         self._outcomes: list[Sequence[Any]] = []
         self._busy: set[int] = set()
-        self._outcomes_matter = any(variable.recent == "outcome" for variable in study.state)
+        self._outcomes_matter = study.has_recent_outcome
         self._result = Replay()
 
     def run(self, kept: Head | None, final: bool) -> Replay:

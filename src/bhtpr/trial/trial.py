@@ -18,7 +18,7 @@ from bhtpr import __version__
 from bhtpr.engine.course import Change, Course
 from bhtpr.engine.engine import Engine, check_runnable
 from bhtpr.engine.loading import load_kernels
-from bhtpr.engine.tables import read_previous
+from bhtpr.engine.tables import log_notes, read_previous
 from bhtpr.errors import DAMAGE, InputError
 from bhtpr.files.archive import replacing
 from bhtpr.report.monitoring_words import states_to_show
@@ -29,7 +29,7 @@ from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import RequestError, StorageError, reading_stored_values
 from bhtpr.trial.events import EventWriter, log_policy, policy_row
 from bhtpr.trial.export import export, exported
-from bhtpr.trial.learning import Updater, log
+from bhtpr.trial.learning import Updater
 from bhtpr.trial.ledger import Ledger, Requests
 from bhtpr.trial.messages import (
     AmendmentRequest,
@@ -95,9 +95,7 @@ class Trial:
         database, study = locate(db), Study.of(study)
         check_runnable(study)
         studies = read_previous(study, previous)
-        for each in studies:
-            for note in each.notes:
-                log.warning("The previous study %s: %s", each.name, note)
+        log_notes(studies)
         first = policy_row(0, Engine(study, [each.log for each in studies]).learn(0))
         frozen = {"study": study.to_json(), "seed": secrets.token_hex(32), "version": __version__}
         with closing(database), database.creating() as connection:

@@ -19,7 +19,6 @@ from bhtpr.analysis.final.findings import (
     Missingness,
     MissingShares,
     TermEffect,
-    as_plain,
     term_effects,
 )
 from bhtpr.analysis.final.learning import Learning, learning
@@ -29,6 +28,7 @@ from bhtpr.analysis.final.reruns import PolicyReruns, RerunOptions, Reruns
 from bhtpr.analysis.final.terms import Terms, Variable, of_state
 from bhtpr.analysis.final.value import Value, other_probabilities, value_of_adapting
 from bhtpr.errors import InputError
+from bhtpr.files.json_values import as_plain
 from bhtpr.study.analysis_plan import AnalysisPlan
 from bhtpr.study.sandwich import Effect, NoEstimateError
 

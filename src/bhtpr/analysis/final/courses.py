@@ -107,7 +107,7 @@ def _pauses(rows: np.ndarray) -> np.ndarray:
 
 def _offsets(data: TrialData) -> np.ndarray:
     """Of each participant's clock, in minutes, which only a cap by calendar days reads."""
-    if not any(cap.in_days for cap in data.study.policy.cap):
+    if not data.study.policy.has_daily_cap:
         return np.zeros(len(data.log), np.int16)
     zones = data.columns([TIME_ZONE]).frame[TIME_ZONE].to_numpy() if data.table.has(TIME_ZONE) else None
     return np.array(

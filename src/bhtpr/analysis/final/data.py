@@ -164,7 +164,10 @@ class TrialData:
             )
         doses = np.empty((len(self._records.row), n_doses))
         for dose, (part, number) in enumerate(zip(parts, numbers, strict=True)):
-            doses[:, dose] = number if isinstance(number, float) else self._probabilities_in(str(part))
+            if isinstance(number, float):
+                doses[:, dose] = number
+            else:
+                doses[:, dose] = self.columns([str(part)]).probabilities(str(part), self.layout.missing)
         if (doses < 0).any() or (doses.sum(axis=1) > 1 + 1e-9).any():
             raise InputError(f"{option} is {stated!r}. Give probabilities, which add up to at most 1.")
         return doses
@@ -184,12 +187,6 @@ class TrialData:
                 f"In {quoted(column)}, {code:.0f} is unlike every other value, and was taken for a missing "
                 "one."
             )
-
-    def _probabilities_in(self, column: str) -> np.ndarray:
-        rows = self.columns([column])
-        values = rows.numbers(column, self.layout.missing)
-        rows.require(~((values < 0) | (values > 1)), column, "is not between 0 and 1. Correct it.")
-        return values
 
     def _known_probabilities(self, records: Records) -> np.ndarray:
         """An analysis never estimates the probability of treatment: that would not be a randomized one."""

@@ -1,9 +1,7 @@
 """What an analysis finds, as plain records."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from bhtpr.analysis.final.estimators import Kind
 from bhtpr.analysis.final.missing import MissingCount
@@ -67,15 +65,3 @@ def term_effects(
     return [
         TermEffect(name, *each, action, found.freedom, plain.standard_error) for name, each, plain in rows
     ]
-
-
-def as_plain(value: Any) -> Any:
-    """For JSON, with null for any number that is not finite."""
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {str(key): as_plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_plain(each) for each in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not np.isfinite(value) else value

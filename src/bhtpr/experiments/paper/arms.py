@@ -11,6 +11,7 @@ from bhtpr.core.mdp import MDP
 from bhtpr.core.methods import Method, method_from
 from bhtpr.core.prior import Prior
 from bhtpr.experiments.paper.readings import Reading, Readings
+from bhtpr.experiments.recipes import PAPERS_CORRUPTION
 
 Options = tuple[tuple[str, Any], ...]
 
@@ -20,7 +21,6 @@ CORRECT_BELOW = {
     "gridworld": {"all": 7, "most": 5, "few": 3},
     "chainworld": {"all": 20, "most": 14, "few": 8},
 }
-CORRUPTED = {"gridworld": worlds.grid_corruption, "chainworld": worlds.chain_corruption}
 EXPERT_WEIGHTS = (0.9, 0.1)  # Where the study is right, and where it is wrong.
 
 
@@ -68,7 +68,7 @@ class Setting(NamedTuple):
         if not self.study_options:
             return None
         world, options = self.world(), dict(self.study_options)
-        corrupted = CORRUPTED[self.name](world, options.pop("correct_below"))
+        corrupted = PAPERS_CORRUPTION[self.name](world, options.pop("correct_below"))
         return worlds.previous_study(world, rng, corrupted=corrupted, **options)
 
 
@@ -113,7 +113,9 @@ class Arm:
             return {}
         weight: Any = self.initial_weight
         if weight == "expert":
-            corrupted = CORRUPTED[setting.name](setting.world(), dict(setting.study_options)["correct_below"])
+            corrupted = PAPERS_CORRUPTION[setting.name](
+                setting.world(), dict(setting.study_options)["correct_below"]
+            )
             weight = [EXPERT_WEIGHTS[wrong] for wrong in corrupted.tolist()]
         return {
             "initial_weight": weight,

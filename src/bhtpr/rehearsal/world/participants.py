@@ -28,7 +28,7 @@ class SimulatedParticipants:
         self._study = study
         self._known = None if study.known_rewards is None else np.array(study.known_rewards)
         self._case = Case(*(np.array(each)[:, None] for each in zip(*cases, strict=True)))  # type: ignore[arg-type]
-        self._derives = any(variable.recent for variable in study.state)
+        self._derives = study.has_derived
         reacts = contexts.steered or self._derives or pilot.paid_at_end or contexts.is_chain
         self.looks_ahead = not (reacts or any(case.drops_out for case in cases))
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bhtpr.engine.policies.no_transfer import NoTransferPolicy
+from bhtpr.engine.policy import newcomers
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.rehearsal.world.baseline import Baseline
 from bhtpr.rehearsal.world.cases import BASELINE_SHIFT
@@ -97,8 +98,7 @@ def _opposites(pilot: Pilot) -> np.ndarray:
     if study.n_actions == 2:
         return np.tile((1, 0), (len(states), 1))
     policy = NoTransferPolicy(study, ())
-    newcomers = np.full(len(states), np.iinfo(np.int32).max, np.int32)
     fitted = policy.update(policy.start(), pilot.log)
-    preferences = policy.preferences(fitted, study.features_in(states), states, newcomers)
+    preferences = policy.preferences(fitted, study.features_in(states), states, newcomers(len(states)))
     ranking = np.argsort(preferences, axis=1, kind="stable")
     return np.take_along_axis(ranking[:, ::-1], np.argsort(ranking, axis=1), axis=1)

@@ -23,9 +23,9 @@ def encode(study: Study, rows: Rows, layout: Layout) -> dict[str, np.ndarray]:
             layout.available, lambda cell: availability_of(cell, layout.missing, rows.notation), np.int8
         )
     if layout.probability:
-        arrays["probability"] = _probability(rows, layout.probability, layout.missing)
+        arrays["probability"] = rows.probabilities(layout.probability, layout.missing)
     if layout.dose_probabilities:
-        doses = [_probability(rows, column, layout.missing) for column in layout.dose_probabilities]
+        doses = [rows.probabilities(column, layout.missing) for column in layout.dose_probabilities]
         arrays["dose_probabilities"] = np.column_stack(doses)
     if layout.reward:
         outcome = arrays["outcome"] = rows.numbers(layout.reward, layout.missing_outcomes)
@@ -46,9 +46,3 @@ def _feature(rows: Rows, source: FeatureSource) -> np.ndarray | float:
         return source.of_numbers(rows.numbers(source.column, source.missing))
     except InputError as error:
         raise InputError(f"{error} If the column holds categories, give its `levels`.") from None
-
-
-def _probability(rows: Rows, column: str, missing: frozenset) -> np.ndarray:
-    probability = rows.numbers(column, missing)
-    rows.require(~((probability < 0) | (probability > 1)), column, "is not between 0 and 1. Correct it.")
-    return probability

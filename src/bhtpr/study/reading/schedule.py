@@ -12,9 +12,8 @@ from bhtpr.study.durations import DAY
 
 HOUR = DAY // 24
 ROWS_SAMPLED = 200_000
-HALFWAY = (
-    0.1  # how near the midpoint of two decision points, as a share of their spacing, is too near to call
-)
+# How near the midpoint of two decision points, as a share of their spacing, is too near to call.
+HALFWAY = 0.1
 MOST_IN_DOUBT = 0.01
 
 

@@ -28,7 +28,7 @@ def in_utc(clock: pl.Series, name: str, names: Collection[str]) -> pl.Series:
     """Microseconds on a zone's clock as UTC, given all the zones of the column. Null where it is in doubt."""
     if found := _OFFSET.fullmatch(name):
         sign, hours, minutes = found.groups("0")
-        return clock - int(f"{sign.strip('0')}1") * (60 * int(hours) + int(minutes)) * _MINUTE
+        return clock - (-1 if sign == "-" else 1) * (60 * int(hours) + int(minutes)) * _MINUTE
     if not _ABBREVIATION.fullmatch(name):
         place = str(zone_named(name.strip("[]")))
         local = clock.cast(pl.Datetime("us"))
