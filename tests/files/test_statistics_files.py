@@ -208,3 +208,12 @@ def test_damage_and_a_missing_extra_are_named(tmp_path, suffix, monkeypatch):
     monkeypatch.delitem(sys.modules, "bhtpr.files.r_objects", raising=False)
     with pytest.raises(MissingExtraError, match=r"\[stats\]"):
         Table(tmp_path / f"t{suffix}")
+
+
+def test_a_header_that_crashes_pyreadstat_is_named_as_damage(saved):
+    path = saved(".sav", {}, variable_value_labels={"day": {1: "first"}})
+    content = bytearray(path.read_bytes())
+    content[180] = 255  # the width of the first variable
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="is damaged"):
+        Table(path)

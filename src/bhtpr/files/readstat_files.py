@@ -1,8 +1,11 @@
 """SPSS, Stata and SAS files, through pyreadstat. It reads each program's missing codes as missing."""
 
 import re
+import subprocess
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +48,14 @@ READERS = {
     ".sas7bdat": ("read_sas7bdat", SAS),
     ".xpt": ("read_xport", SAS),
 }
+_READ_HEADER = """
+import contextlib, sys, pyreadstat
+read = getattr(pyreadstat, sys.argv[1])
+for encoding in (None, "ISO-8859-1"):
+    with contextlib.suppress(Exception):
+        read(sys.argv[2], metadataonly=True, output_format="dict", encoding=encoding)
+        break
+"""
 
 
 class ReadStatFile(Source):
@@ -52,7 +63,8 @@ class ReadStatFile(Source):
         self._library, self._path = require("pyreadstat", "stats"), path
         self._reader, self._program = READERS[path.suffix.lower()]
         # A transport file has no count of its rows, only records of 80 bytes.
-        if self._reader == "read_xport" and path.stat().st_size % 80:
+        is_cut_short = self._reader == "read_xport" and path.stat().st_size % 80
+        if is_cut_short or _header_crashes(self._reader, path.resolve(), path.stat().st_mtime_ns):
             raise InputError(f"{path} is damaged or cut short. Export it again.")
         _, self._about, text = self._read(self._reader, path, metadataonly=True)
         self._names = self._about.column_names
@@ -115,6 +127,13 @@ class ReadStatFile(Source):
         if re.match(program.date, shown):
             return moments(numbers * program.day - program.origin * DAY_SECONDS)
         return numbers.cast(pl.Float32) if stored == "float" else numbers
+
+
+@lru_cache(16)
+def _header_crashes(reader: str, path: Path, modified: int) -> bool:
+    """Some damaged headers crash pyreadstat, so another process tries each version of a file first."""
+    child = subprocess.run([sys.executable, "-P", "-c", _READ_HEADER, reader, path], capture_output=True)
+    return child.returncode not in (0, 1)
 
 
 def _recoded(cell: Any) -> Any:
