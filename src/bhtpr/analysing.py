@@ -1,6 +1,6 @@
 """`analyse`: from a table, an export, a cohort or a trial's database to its analysis."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from bhtpr.analysis.final.reruns import ConstantReruns, PolicyReruns, RerunOptio
 from bhtpr.core.checks import whole_number
 from bhtpr.engine.cohort import Cohort
 from bhtpr.engine.course import Course
+from bhtpr.engine.log import Log
 from bhtpr.engine.tables import read_previous
 from bhtpr.errors import InputError
 from bhtpr.experiments.threads import count_workers
@@ -59,16 +60,9 @@ def analyse(
     are a number or a column for each dose: what the table's actions were drawn with, and a policy to compare
     with. `lags` count decision points, and `distal` is the column of an end-of-study outcome.
     """
-    stated, course = None if study is None else Study.of(study), None
+    stated = None if study is None else Study.of(study)
     is_own_export = isinstance(table, Cohort) or table is None
-    if db is not None:
-        study, table, course = _of_trial(db, table)
-    elif isinstance(table, Cohort):
-        study, table, course = table.study, table.export(), table.course()
-    elif stated is None or table is None:
-        raise InputError("Give a study file and a table, or a trial's database with --db.")
-    else:
-        study = stated
+    study, table, course = _sources(stated, table, db)
     if course is not None and not (previous is None and probability is None):
         raise InputError("A trial holds its own previous studies and probabilities. Leave those out.")
     plan = _plan(study, stated, moderators=moderators, controls=controls, numerator=numerator, scale=scale)
@@ -79,24 +73,28 @@ def analyse(
         raise InputError(f"That is {len(lags)} lags. Give at most {MAX_LAGS}.")
     fixed = study.analysis or plan
     names = [*plan.moderators, *plan.controls, *fixed.moderators, *fixed.controls, *filter(None, [distal])]
-    data = TrialData(study, table, probability, names, "The trial's export" * is_own_export)
+    data = TrialData(study, table, probability, names, "The trial's export" if is_own_export else "")
     if course is not None and not is_own_export:
         check_unedited(course, data)
     against = None if _listed(against) == ["fallback"] else against
     logs = [each.log for each in read_previous(study, previous)]
-    find_course = partial(course_of_export, data, logs) if course is None else lambda: course
-    remedy = EXPORT_REMEDY if course is None else TRIAL_REMEDY
+    find_reruns = partial(_reruns, data, course, logs, reruns)
     return Analysis(
-        data,
-        plan,
-        study.analysis,
-        partial(_reruns, data, find_course, remedy, reruns),
-        options,
-        lags,
-        distal,
-        against,
-        db is not None,
+        data, plan, find_reruns, options, lags=lags, distal=distal, against=against, is_frozen=db is not None
     )
+
+
+def _sources(
+    study: Study | None, table: Any, db: "str | Path | Trial | None"
+) -> tuple[Study, Any, Course | None]:
+    """The study, its table, and the course of a trial or a cohort, which a table alone does not have."""
+    if db is not None:
+        return _of_trial(db, table)
+    if isinstance(table, Cohort):
+        return table.study, table.export(), table.course()
+    if study is None or table is None:
+        raise InputError("Give a study file and a table, or a trial's database with --db.")
+    return study, table, None
 
 
 def _of_trial(db: "str | Path | Trial", table: Any) -> tuple[Study, Any, Course]:
@@ -105,8 +103,11 @@ def _of_trial(db: "str | Path | Trial", table: Any) -> tuple[Study, Any, Course]
     if not isinstance(db, Trial):
         with Trial(db, keep_schedule=False, read_only=True) as trial:
             return _of_trial(trial, table)
-    exported, course = db.table() if table is None else table, db.course()
-    return db.study, exported, course.first(len(exported)) if table is None else course
+    if table is not None:
+        return db.study, table, db.course()
+    # A running trial may log more decisions between these two readings.
+    exported, course = db.table(), db.course()
+    return db.study, exported, course.first(len(exported))
 
 
 def _plan(study: Study, stated: Study | None, **asked: Any) -> AnalysisPlan:
@@ -125,12 +126,14 @@ def _listed(values: Any) -> list:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
-def _reruns(data: TrialData, find_course: Callable[[], Course], remedy: str, asked: int | None) -> Reruns:
+def _reruns(data: TrialData, course: Course | None, previous: list[Log], asked: int | None) -> Reruns:
     if asked == 0:
         raise NoRerunsError("No reruns were asked for.")
     if data.layout.kind != "export":
         return ConstantReruns(data)
-    course = find_course()
+    remedy = TRIAL_REMEDY
+    if course is None:
+        course, remedy = course_of_export(data, previous), EXPORT_REMEDY
     if asked is None and work_of(course) > MOST_WORK_UNASKED:
         raise NoRerunsError(
             f"Reruns of so large a trial take over half an hour. To make them, give --reruns {RERUNS}."

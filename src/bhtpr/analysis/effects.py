@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bhtpr.analysis.learning import FittedLearner
-from bhtpr.analysis.means import Groups, Means
+from bhtpr.analysis.means import Groups, Means, contrast_signs
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.basis import TRIMMED
 from bhtpr.engine.model.scale import FENCE, OutcomeScale
@@ -45,9 +45,7 @@ class EffectScores:
         self._scores, residuals = fitted.effects_and_residuals(self._rows)
         residuals /= log.propensity[self._rows]
         doses = np.arange(1, self._study.n_actions)
-        self._scores += residuals[:, None] * (
-            (self._action[:, None] == doses) - 1.0 * (self._action == 0)[:, None]
-        )
+        self._scores += residuals[:, None] * contrast_signs(self._action[:, None], doses)
         untreated, treated = np.hsplit(log.probabilities.take(self._rows, 0), [1])
         overlap = 2 * self._study.n_actions * untreated * treated / (untreated + treated + 1e-300)
         self._weights = np.minimum(overlap / LEAST_OVERLAP, 1)
@@ -75,9 +73,8 @@ class EffectScores:
         ranges = np.where(known, grouped(values, RANGES), RANGES)
         seen = np.flatnonzero(np.bincount(ranges, minlength=RANGES)[:RANGES])
         effects = Means(*(each[seen] for each in self._means(ranges, RANGES + 1, self._scores)))
-        spread = float(np.abs(values[known]).max()) * float(
-            (values[known] / np.abs(values[known]).max()).std()
-        )
+        largest = np.abs(values[known]).max()  # Divided out first, so that no square overflows.
+        spread = float(largest) * float((values[known] / largest).std())
         weights = self._weights * known[:, None]
         weights /= np.maximum(weights.sum(axis=0), 1e-300)
         units = np.nan_to_num(values / spread)[:, None]

@@ -67,6 +67,22 @@ class Means(NamedTuple):
         return Estimate(mean, error, mean - reach, mean + reach)
 
 
+def contrast_signs(action: np.ndarray, dose: np.ndarray | int) -> np.ndarray:
+    """1 where the dose was given, -1 where no treatment was, and else 0."""
+    return 1.0 * (action == dose) - (action == 0)
+
+
+def group_means(group: np.ndarray, values: np.ndarray, used: np.ndarray | None = None) -> np.ndarray:
+    """For each row, the plain mean over its group's `used` rows, or 0 if there are none."""
+    totals = np.bincount(group, values if used is None else used * values)
+    return (totals / np.bincount(group, used).clip(1))[group]
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Each value's place in sorted order, from 0. Ties keep their order."""
+    return np.argsort(np.argsort(values, kind="stable"))
+
+
 class Groups:
     """Rows by group and participant."""
 

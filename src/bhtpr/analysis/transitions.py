@@ -13,6 +13,7 @@ from bhtpr.analysis.differences import (
     probability_gap,
     total_variation_bound,
 )
+from bhtpr.analysis.means import ranks
 from bhtpr.analysis.verdicts import StateDifference, verdicts
 from bhtpr.study.spec import Study
 
@@ -37,7 +38,7 @@ def _counts(study: Study, transitions: np.ndarray, first_group: int) -> pl.DataF
     participant, state, action, target = transitions
     cells = (state * float(study.n_actions) + action) * (study.n_states + 1) + target
     hashes = np.bincount(participant, np.sin(cells % 6007)).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    group = first_group + np.argsort(np.argsort(hashes, kind="stable")) % MAX_GROUPS
+    group = first_group + ranks(hashes) % MAX_GROUPS
     frame = pl.DataFrame({"state": state, "action": action, "group": group[participant], "target": target})
     return frame.group_by(frame.columns).len()
 

@@ -10,17 +10,15 @@ from bhtpr import __version__
 from bhtpr.analysis.final import bootstrap, missing
 from bhtpr.analysis.final.courses import NoRerunsError
 from bhtpr.analysis.final.data import TrialData
-from bhtpr.analysis.final.estimators import Kind, Sample, estimate, kind_of
+from bhtpr.analysis.final.estimators import Sample, kind_of
 from bhtpr.analysis.final.findings import (
-    BOOTSTRAP,
-    CLUSTERED,
     Fit,
     GroupEffect,
     Missingness,
     MissingShares,
     TermEffect,
-    term_effects,
 )
+from bhtpr.analysis.final.fitting import fit_doses, fit_if_possible
 from bhtpr.analysis.final.learning import Learning, learning
 from bhtpr.analysis.final.outcome_model import OutcomeModel
 from bhtpr.analysis.final.randomization import ExactTest, exact_test
@@ -30,7 +28,7 @@ from bhtpr.analysis.final.value import Value, other_probabilities, value_of_adap
 from bhtpr.errors import InputError
 from bhtpr.files.json_values import as_plain
 from bhtpr.study.analysis_plan import AnalysisPlan
-from bhtpr.study.sandwich import Effect, NoEstimateError
+from bhtpr.study.sandwich import Effect
 
 RANGES, PERIODS, MOST_PLOTTED, MOST_GROUPS = 4, 6, 6, 12
 FEWEST_REPLICATES = 10
@@ -47,43 +45,45 @@ class Analysis:
         self,
         data: TrialData,
         plan: AnalysisPlan,
-        fixed: AnalysisPlan | None,
         find_reruns: Callable[[], Reruns],
         options: RerunOptions,
+        *,
         lags: Sequence[int],
         distal: str | None,
         against: Any,
         is_frozen: bool,
     ) -> None:
-        self.data, self.study, self.plan, self.fixed_plan = data, data.study, plan, fixed
-        self.options, self._find_reruns, self.distal_column = options, find_reruns, distal
+        study, fixed = data.study, data.study.analysis
+        self.data, self.study, self.plan, self.fixed_plan = data, study, plan, fixed
+        self.options, self._find_reruns, self._against = options, find_reruns, against
         self.is_frozen = is_frozen  # whether the study came from the trial's database
+        self.notes, self.distal_column = data.notes, distal
+
+        # Whatever can be refused comes before the main fit, which may take reruns.
         if against is not None:
             other_probabilities(data, against)
-        self._against = against
         self._sample = sample = data.sample(plan)
-        self._kind = kind = kind_of(self.study, plan)
-        if lags and kind == "distal":
+        if lags and kind_of(study, plan) == "distal":
             raise InputError(
                 "lags needs an outcome for each decision, and this study has one for each episode."
             )
-        self.delayed = {
-            lag: self._fit(sample._replace(outcome=data.later_outcome(lag)[0]), plan, kind, f"At lag {lag}: ")
-            for lag in lags
-        }
+        self.delayed: dict[int, Fit] = {}
+        for lag in lags:
+            later = sample._replace(outcome=data.later_outcome(lag)[0])
+            self.delayed[lag] = fit_doses(study, later, plan, place=f"At lag {lag}: ")
         self.distal = None
         if distal:
             self._final = data.final_outcome(distal)
-            self.distal = self._fit(sample._replace(outcome=self._final), plan, "distal", f"For {distal}: ")
+            final = sample._replace(outcome=self._final)
+            self.distal = fit_doses(study, final, plan, "distal", f"For {distal}: ")
+
         is_primary = fixed is not None and fixed.is_same(plan)
         self.main = self._allowing_for_learner(sample, plan)._replace(exploratory=not is_primary)
         self.primary = self.main if is_primary else None
-        self.notes = data.notes
         if fixed and not is_primary:
             try:
-                self.primary = self._allowing_for_learner(data.sample(fixed), fixed)._replace(
-                    exploratory=False
-                )
+                primary = self._allowing_for_learner(data.sample(fixed), fixed)
+                self.primary = primary._replace(exploratory=False)
             except InputError as error:  # A frozen plan must not stop every other analysis.
                 self.notes.append(f"The primary analysis could not be made. {error}")
 
@@ -126,9 +126,8 @@ class Analysis:
     def missing(self) -> Missingness:
         data, weighted = self.data, None
         if np.isnan(data.outcome[data.awaited]).any():
-            weighted = self._optional_fit(
-                self._leading_sample._replace(weights=self._weights), self.leading_plan
-            )
+            sample = self._leading_sample._replace(weights=self._weights)
+            weighted = fit_if_possible(self.study, sample, self.leading_plan)
         return Missingness(
             self._missing_shares(data.outcome, data.awaited),
             {lag: self._missing_shares(*data.later_outcome(lag)) for lag in self.delayed},
@@ -154,12 +153,9 @@ class Analysis:
     @cached_property
     def learning(self) -> Learning | None:
         """Likewise, and if the policy never varied."""
-        reruns = self._reruns
-        return (
-            learning(self.data, self._model, reruns, self.options)
-            if isinstance(reruns, PolicyReruns)
-            else None
-        )
+        if not isinstance(self._reruns, PolicyReruns):
+            return None
+        return learning(self.data, self._model, self._reruns, self.options)
 
     @property
     def why_no_reruns(self) -> str | None:
@@ -185,11 +181,9 @@ class Analysis:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain values. This makes the reruns."""
-        found = {"version": __version__, "study": self.study.name, "seed": self.options.seed}
-        found |= {
-            "plan": self.plan.model_dump(),
-            "primary_plan": self.fixed_plan and self.fixed_plan.model_dump(),
-        }
+        found: dict[str, Any] = {"version": __version__, "study": self.study.name, "seed": self.options.seed}
+        plans = {"plan": self.plan, "primary_plan": self.fixed_plan}
+        found |= {name: plan and plan.model_dump() for name, plan in plans.items()}
         return as_plain(found | {name: getattr(self, name) for name in IN_JSON})
 
     @cached_property
@@ -205,10 +199,9 @@ class Analysis:
         return self._sample if self.leading is self.main else self.data.sample(self.leading_plan)
 
     def _missing_shares(self, outcome: np.ndarray, rows: np.ndarray) -> MissingShares:
-        rows, plain = rows & self.data.randomized, self.data.sample(AnalysisPlan())
-        fit = self._optional_fit(
-            plain._replace(outcome=np.where(rows, np.isnan(outcome), np.nan)), AnalysisPlan(), "difference"
-        )
+        rows, plan = rows & self.data.randomized, AnalysisPlan()
+        sample = self.data.sample(plan)._replace(outcome=np.where(rows, np.isnan(outcome), np.nan))
+        fit = fit_if_possible(self.study, sample, plan, "difference")
         return MissingShares(missing.missing_counts(self.data, outcome, rows), fit.effects if fit else [])
 
     @cached_property
@@ -219,58 +212,25 @@ class Analysis:
             return str(reason)
 
     def _allowing_for_learner(self, sample: Sample, plan: AnalysisPlan) -> Fit:
-        usual = self._fit(sample, plan, kind_of(self.study, plan))
+        usual = fit_doses(self.study, sample, plan)
         may_rerun = self.data.layout.kind == "export" and self.options.reruns
         if not (may_rerun and self.learner_matters and isinstance(self._reruns, PolicyReruns)):
             return usual
         world = bootstrap.FittedWorld.of(self.data, self._model, self.dose_dependence)
         options = self.options._replace(reruns=max(self.options.reruns // 2, FEWEST_REPLICATES))
         factors = bootstrap.variance_factors(self.study, world, self._reruns, sample, plan.numerator, options)
-        return self._fit(sample, plan, usual.kind, factors=factors)
-
-    def _fit(
-        self,
-        sample: Sample,
-        plan: AnalysisPlan,
-        kind: Kind,
-        place: str = "",
-        factors: np.ndarray | None = None,
-    ) -> Fit:
-        effects, p_values, used = [], {}, np.zeros(len(sample.action), bool)
-        for dose, action in enumerate(self.study.action_names[1:], 1):
-            try:
-                found = usual = estimate(sample, dose, kind, plan.numerator)
-            except NoEstimateError as error:
-                raise NoEstimateError(
-                    f"{place}{f'For {action}: ' * (self.study.n_actions > 2)}{error}"
-                ) from None
-            if factors is not None:
-                found = usual._replace(
-                    covariance=usual.covariance * np.sqrt(np.outer(*[factors[dose - 1]] * 2))
-                )
-            effects += term_effects(action, sample.moderators.names, found, usual)
-            p_values[action] = found.p_value
-            used |= sample.compared(dose)
-        people = np.count_nonzero(np.bincount(sample.participant[used]))
-        return Fit(
-            kind, effects, p_values, CLUSTERED if factors is None else BOOTSTRAP, int(people), int(used.sum())
-        )
-
-    def _optional_fit(self, sample: Sample, plan: AnalysisPlan, kind: Kind | None = None) -> Fit | None:
-        try:
-            return self._fit(sample, plan, kind or kind_of(self.study, plan))
-        except NoEstimateError:
-            return None
+        return fit_doses(self.study, sample, plan, factors=factors)
 
     def _by_group(self, variable: Variable, parts: int) -> list[GroupEffect]:
         """Groups with too few data are left out."""
         sample, found = self._sample._replace(moderators=Terms.of([], self.data.randomized)), []
         # A distal effect counts the unavailable decision points too.
-        groups = variable.groups(self.data.randomized | (self._kind == "distal"), parts)
-        fewest = sorted((np.count_nonzero(rows) for _, rows in groups), reverse=True)[:MOST_GROUPS]
-        for label, rows in [each for each in groups if np.count_nonzero(each[1]) >= fewest[-1]][:MOST_GROUPS]:
-            if fit := self._optional_fit(
-                sample._replace(outcome=np.where(rows, sample.outcome, np.nan)), self.plan
-            ):
+        groups = variable.groups(self.data.randomized | (self.main.kind == "distal"), parts)
+        sizes = [np.count_nonzero(rows) for _, rows in groups]
+        least = min(sorted(sizes)[-MOST_GROUPS:], default=0)
+        largest = [group for group, size in zip(groups, sizes, strict=True) if size >= least]
+        for label, rows in largest[:MOST_GROUPS]:
+            within = sample._replace(outcome=np.where(rows, sample.outcome, np.nan))
+            if fit := fit_if_possible(self.study, within, self.plan):
                 found += [GroupEffect(variable.name, label, each) for each in fit.effects]
         return found

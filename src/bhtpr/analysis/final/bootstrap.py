@@ -16,6 +16,7 @@ from bhtpr.analysis.final.estimators import Sample, estimate
 from bhtpr.analysis.final.outcome_model import OutcomeModel, coefficients
 from bhtpr.analysis.final.reruns import PolicyReruns, Randomization, RerunOptions, repeat
 from bhtpr.analysis.final.terms import Terms
+from bhtpr.analysis.means import group_means, ranks
 from bhtpr.engine.growing_log import GrowingLog
 from bhtpr.files.headers import matches
 from bhtpr.kernels.cohort.timelines import NONE, TRACE_DECAY, discounted_sums
@@ -53,9 +54,8 @@ def is_clear(dependence: list[Effect]) -> bool:
 
 def recent_doses(before: np.ndarray, episode: np.ndarray, dose: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The discounted share of earlier decision points with a dose, as the trace is but uncentred."""
-    return (1 - TRACE_DECAY) * discounted_sums(
-        before, episode, dose, before[rows], episode[rows], TRACE_DECAY
-    )[0]
+    totals, _ = discounted_sums(before, episode, dose, before[rows], episode[rows], TRACE_DECAY)
+    return (1 - TRACE_DECAY) * totals
 
 
 class FittedWorld(NamedTuple):
@@ -75,23 +75,26 @@ class FittedWorld(NamedTuple):
         who, action = log.participant, np.where(data.action == MISSING, 0, data.action)
         doses = recent_doses(np.arange(NONE, len(log) - 1), data.episodes, 1.0 * (action > 0), everything)
         slopes = np.array([0.0, *(each.estimate for each in dependence)])
-        effects, counts = np.zeros(log.probabilities.shape), np.bincount(who, used).clip(1)
-        own = np.zeros((len(counts), len(slopes)))
+        effects, own = np.zeros(log.probabilities.shape), np.zeros((log.n_participants, len(slopes)))
         for dose in range(1, len(slopes)):
-            left = model.contrast(dose) - slopes[dose] * doses
-            in_context = model.terms @ coefficients(model.terms, left, used)
-            effects[:, dose], left = in_context + slopes[dose] * doses, (left - in_context) * used
-            means = np.bincount(who, left) / counts
-            noise = np.bincount(who, used * (left - means[who]) ** 2) / counts**2
-            # Shrunk so that they spread as much as people's true effects do.
-            spread = max(np.average(means**2 - noise, weights=counts), 0.0)
-            own[:, dose] = means * np.sqrt(spread / (spread + noise + 1e-300))
+            contrasts = model.contrast(dose) - slopes[dose] * doses
+            in_context = model.predicted(contrasts)
+            effects[:, dose] = in_context + slopes[dose] * doses
+            own[:, dose] = _own_effects(who, (contrasts - in_context) * used, used)
         untreated = data.outcome - effects[everything, action] - own[who, action]
-        untreated = np.where(used, untreated - model.terms @ coefficients(model.terms, untreated, used), 0.0)
-        untreated, trace = (
-            used * (each - (np.bincount(who, used * each) / counts)[who]) for each in (untreated, log.trace)
-        )
-        return cls(who, action, doses, effects, own, slopes, float(trace @ untreated / (trace @ trace)))
+        residuals = np.where(used, untreated - model.predicted(untreated), 0.0)
+        # δ is the slope on the trace within participants.
+        residuals, trace = (used * (each - group_means(who, each, used)) for each in (residuals, log.trace))
+        return cls(who, action, doses, effects, own, slopes, float(trace @ residuals / (trace @ trace)))
+
+
+def _own_effects(participant: np.ndarray, residuals: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """Each participant's mean residual, shrunk so that these spread as much as people's true effects do."""
+    counts = np.bincount(participant, used).clip(1)
+    means = np.bincount(participant, residuals) / counts
+    noise = np.bincount(participant, used * (residuals - means[participant]) ** 2) / counts**2
+    spread = max(np.average(means**2 - noise, weights=counts), 0.0)
+    return means * np.sqrt(spread / (spread + noise + 1e-300))
 
 
 class _Replicate:
@@ -103,19 +106,18 @@ class _Replicate:
         self._world, self._reruns, self._sample, self._numerator = world, reruns, sample, numerator
         self._derived = [each.key if each.recent else "" for each in study.state]
         # Signs go by the order of enrolment, so that the order of the table does not matter.
-        self._enrolled = np.argsort(
-            np.argsort(np.minimum.reduceat(reruns.places, first_rows(world.participant)))
-        )
+        self._enrolled = ranks(np.minimum.reduceat(reruns.places, first_rows(world.participant)))
 
     def __call__(self, rng: np.random.Generator) -> np.ndarray:
         world, doses = self._world, self._world.doses.copy()
         own = world.own * rng.choice([-1.0, 1.0], len(world.own))[self._enrolled, None]
         trial = self._reruns.draw(rng, partial(self._shift, own, doses))
         sample = self._sample._replace(
-            action=trial.action, probabilities=trial.probabilities, outcome=trial.outcome
-        )
-        sample = sample._replace(
-            moderators=self._renewed(sample.moderators, trial), controls=self._renewed(sample.controls, trial)
+            action=trial.action,
+            probabilities=trial.probabilities,
+            outcome=trial.outcome,
+            moderators=self._renewed(self._sample.moderators, trial),
+            controls=self._renewed(self._sample.controls, trial),
         )
         found = np.full((3, len(world.slopes) - 1, 1 + len(sample.moderators.names)), np.nan)
         for dose in range(1, len(world.slopes)):
@@ -126,11 +128,8 @@ class _Replicate:
             rows = sample.complete & sample.could_draw(dose)
             terms, back = standardized(sample.moderators.values[rows])
             true = (world.effects[:, dose] + world.slopes[dose] * (doses - world.doses))[rows]
-            found[:, dose - 1] = (
-                back @ coefficients(terms, true, np.ones(len(true))),
-                fit.estimates,
-                np.diagonal(fit.covariance),
-            )
+            projected = back @ coefficients(terms, true, np.ones(len(true)))
+            found[:, dose - 1] = projected, fit.estimates, np.diagonal(fit.covariance)
         return found
 
     def _renewed(self, terms: Terms, trial: Randomization) -> Terms:

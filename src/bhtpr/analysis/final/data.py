@@ -50,7 +50,8 @@ class TrialData:
         if study.n_actions < 2 or not (study.reward.column or study.known_rewards):
             raise InputError("An analysis needs at least two `actions` and a `[reward]` in the study file.")
         notes: list[str] = []
-        self.study, (self.table, self.layout) = study, open_table(study, source, False, notes)
+        self.study = study
+        self.table, self.layout = open_table(study, source, False, notes)
         self.table.name = title + FRAME_ROWS if title else self.table.name
         self.layout = replace(self.layout, further=tuple(filter(self.table.has, map(self._column, names))))
         self._records = records = records_of(study, self.table, self.layout, notes)
@@ -100,9 +101,8 @@ class TrialData:
                 found = terms.derived(self.study, name, log.features, log.participant)
             if found is None:
                 self._check_is_earlier(column := self._column(name))
-                found = terms.of_column(self.columns([column]), column, self.layout.missing)._replace(
-                    name=name
-                )
+                rows = self.columns([column])
+                found = terms.of_column(rows, column, self.layout.missing)._replace(name=name)
                 self._drop_sentinels(name, found.values)
             self._variables[name] = found
         return self._variables[name]
@@ -210,11 +210,8 @@ class TrialData:
     def _check_is_earlier(self, name: str) -> None:
         position = self.table.position(name)
         draw = "draw" if self.layout.kind == "export" and self.table.has("draw") else None
-        for role, column in {
-            "outcome": self.layout.reward,
-            "action": self.layout.action,
-            "random draw": draw,
-        }.items():
+        later = {"outcome": self.layout.reward, "action": self.layout.action, "random draw": draw}
+        for role, column in later.items():
             if column and self.table.position(column) == position:
                 raise InputError(
                     f"{quoted(name)} is the {role}. A moderator or a control must be known before the "
@@ -227,6 +224,5 @@ class TrialData:
             raise InputError(
                 f"{self.table.name}, row {self._records.row[at] + self._records.first_row}, column "
                 f"{quoted(self.layout.reward)}: {quoted(outcome[at])} is not 0 or 1, and a risk ratio needs "
-                "a "
-                'binary outcome. Use the scale "difference".'
+                'a binary outcome. Use the scale "difference".'
             )

@@ -77,7 +77,7 @@ def estimate(sample: Sample, dose: int, kind: Kind, numerator: float | None = No
     columns = sample.outcome.take(rows), moderators, sample.controls.of_rows(rows)
     comparison = DoseRows(participant, treated, numerator, weights, *columns)
     if kind == "distal":
-        Regressors.of(comparison, comparison.controls[:, :0])
+        Regressors.of(comparison, comparison.controls[:, :0])  # Only for its refusals.
         return _distal_effects(sample, dose)
     return _log_ratios(comparison) if kind == "ratio" else differences(comparison)
 

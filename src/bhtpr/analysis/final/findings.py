@@ -1,11 +1,9 @@
 """What an analysis finds, as plain records."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from bhtpr.analysis.final.estimators import Kind
 from bhtpr.analysis.final.missing import MissingCount
-from bhtpr.study.sandwich import Coefficients
 
 INTERCEPT = "intercept"
 CLUSTERED, BOOTSTRAP = "clustered", "refitting bootstrap"
@@ -56,12 +54,3 @@ class Missingness(NamedTuple):
     distal: MissingShares | None
     over_time: list[MissingCount]
     weighted: Fit | None  # the leading model, weighted for them; None if no outcome is missing
-
-
-def term_effects(
-    action: str, names: Sequence[str], found: Coefficients, usual: Coefficients
-) -> list[TermEffect]:
-    rows = zip([INTERCEPT, *names], found.effects, usual.effects, strict=True)
-    return [
-        TermEffect(name, *each, action, found.freedom, plain.standard_error) for name, each, plain in rows
-    ]

@@ -12,9 +12,10 @@ import numpy as np
 from bhtpr.analysis.final.data import TrialData
 from bhtpr.analysis.final.outcome_model import OutcomeModel, coefficients, context_terms
 from bhtpr.analysis.final.reruns import EXACT, PolicyReruns, Randomization, RerunOptions, rank_p_value, repeat
+from bhtpr.analysis.means import group_means
 from bhtpr.engine.growing_log import GrowingLog
 
-SWEEPS = 3
+BACKFITTING_ROUNDS = 3
 
 
 class RerunComparison(NamedTuple):
@@ -30,31 +31,35 @@ class Learning(NamedTuple):
 
 
 class _Variation:
+    """The three measures of `Learning`, in its order."""
+
     def __init__(self, data: TrialData, model: OutcomeModel, reruns: PolicyReruns) -> None:
         self._study, self._participant, self._action = data.study, data.log.participant, data.action
         self._reruns, self._effects = reruns, model.effects
         self._average = self._effects[data.randomized].mean(axis=0)
 
     def __call__(self, rng: np.random.Generator) -> list[float]:
-        found = self.of(self._reruns.draw(rng))
+        treatment, contexts, people = self.of(self._reruns.draw(rng))
         # Any other outcome has no effect of one decision to keep.
         if self._study.reward.is_immediate:
-            kept = {1: np.broadcast_to(self._average, self._effects.shape)} if self._study.state else {}
-            for at, effects in (kept | {2: self._effects}).items():
-                found[at] = self.of(self._reruns.draw(rng, partial(self._shift, effects)))[at]
-        return found
+            if self._study.state:
+                _, contexts, _ = self._keeping(np.broadcast_to(self._average, self._effects.shape), rng)
+            _, _, people = self._keeping(self._effects, rng)
+        return [treatment, contexts, people]
 
-    def _shift(self, effects: np.ndarray, log: GrowingLog, rows: np.ndarray) -> np.ndarray:
-        places = self._reruns.in_table[rows]
-        return effects[places, log.rows["action"][rows]] - effects[places, self._action[places]]
+    def _keeping(self, effects: np.ndarray, rng: np.random.Generator) -> list[float]:
+        """Of a rerun in which actions have these (rows, actions) effects."""
+
+        def shift(log: GrowingLog, rows: np.ndarray) -> np.ndarray:
+            places = self._reruns.in_table[rows]
+            return effects[places, log.rows["action"][rows]] - effects[places, self._action[places]]
+
+        return self.of(self._reruns.draw(rng, shift))
 
     def of(self, trial: Randomization) -> list[float]:
         """The spreads are two parts of one additive fit, whose third is the policy in force."""
         rows = np.flatnonzero(trial.followed)
         terms, ones = context_terms(self._study, trial.features[rows], with_doses=True), np.ones(len(rows))
-
-        def group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-            return (np.bincount(groups, values) / np.bincount(groups).clip(1))[groups]
 
         fits: list[Callable[[np.ndarray], np.ndarray]] = [
             partial(group_means, trial.policy[rows]),
@@ -64,7 +69,7 @@ class _Variation:
         variances = np.zeros(len(fits))
         for left in trial.probabilities[rows, 1:].T:
             parts = np.zeros((len(fits), len(rows)))
-            for at, fit in list(enumerate(fits)) * SWEEPS:
+            for at, fit in list(enumerate(fits)) * BACKFITTING_ROUNDS:
                 step = fit(left)
                 left, parts[at] = left - step, parts[at] + step
             variances += parts.var(axis=1)

@@ -50,10 +50,8 @@ def observation_weights(data: TrialData, sample: Sample) -> np.ndarray:
     columns = [context_terms(data.study, data.log.features, True)[:, 1:], data.decision_number.values]
     columns += [sample.moderators.values, sample.controls.values]
     if data.study.reward.at != "episode_end":
-        columns += [
-            earlier_mean(who, data.outcome - data.outcome[seen].mean()),
-            earlier_mean(who, seen - seen.mean()),
-        ]
+        columns.append(earlier_mean(who, data.outcome - data.outcome[seen].mean()))
+        columns.append(earlier_mean(who, seen - seen.mean()))
         columns.append(np.append(True, seen[:-1]) | (data.decision_number.values == 0))
     for action in range(data.study.n_actions):
         rows = np.flatnonzero(data.awaited & (data.action == action))
@@ -66,6 +64,7 @@ def observation_weights(data: TrialData, sample: Sample) -> np.ndarray:
 
 
 def _logistic_chances(terms: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Fitted chances from (rows, terms), by Newton's method, with a ridge on all but the constant."""
     slopes, ridge = np.zeros(terms.shape[1]), np.append(0.0, np.full(terms.shape[1] - 1, RIDGE))
     for _ in range(NEWTON_STEPS):
         chances = expit(terms @ slopes)

@@ -7,6 +7,7 @@ import numpy as np
 
 from bhtpr.analysis.final.data import TrialData
 from bhtpr.analysis.final.terms import Variable, of_state
+from bhtpr.analysis.means import contrast_signs
 from bhtpr.study.sandwich import first_rows, standardized
 from bhtpr.study.spec import Study
 
@@ -22,16 +23,12 @@ def context_terms(study: Study, features: np.ndarray, with_doses: bool = False) 
     """
     most = min(MOST_TERMS, len(features) // ROWS_FOR_EACH_TERM, MOST_CELLS // len(features))
     kept = [at for at, each in enumerate(study.state) if with_doses or each.recent != "treatment"]
-    mains = list(
-        islice(
-            ((at, each) for at in kept for each in _columns(of_state(study.state[at], features[:, at]))), most
-        )
-    )
+    candidates = ((at, each) for at in kept for each in _columns(of_state(study.state[at], features[:, at])))
+    mains = list(islice(candidates, most))  # each with its state variable
     terms = standardized(features[:, :0], *(each[:, None] for _, each in mains), spare=most - len(mains))[0]
-    columns = [
-        (at, np.clip(each, -FARTHEST, FARTHEST, out=each))
-        for (at, _), each in zip(mains, terms.T[1:], strict=False)
-    ]
+    clipped = terms[:, 1 : 1 + len(mains)]
+    np.clip(clipped, -FARTHEST, FARTHEST, out=clipped)
+    columns = [(at, each) for (at, _), each in zip(mains, clipped.T, strict=True)]
     bends = (np.abs(each) for at, each in columns if study.state[at].is_number)
     products = (one * other for (at, one), (to, other) in combinations(columns, 2) if at != to)
     size = 1 + len(mains)
@@ -73,7 +70,7 @@ def residuals_without_actions(data: TrialData, terms: np.ndarray) -> np.ndarray:
 
 
 class OutcomeModel(NamedTuple):
-    terms: np.ndarray
+    terms: np.ndarray  # (rows, terms)
     used: np.ndarray  # the randomized decisions that have an outcome
     by_action: np.ndarray  # (terms, actions)
     errors: np.ndarray  # the residual over the probability of the action taken, or 0 if not used
@@ -96,7 +93,14 @@ class OutcomeModel(NamedTuple):
         """(rows, actions): each action's effect in that context, against no treatment."""
         return self.terms @ (self.by_action - self.by_action[:, :1])
 
+    def predicted(self, values: np.ndarray) -> np.ndarray:
+        """Every row's fitted value, from least squares on the terms over the used rows."""
+        return self.terms @ coefficients(self.terms, values, self.used)
+
     def contrast(self, dose: int) -> np.ndarray:
-        """The doubly robust pseudo-outcome, whose mean given the past is that decision's true effect."""
-        signs = 1.0 * (self.action == dose) - (self.action == 0)
+        """The doubly robust pseudo-outcome, whose mean given the past is that decision's true effect.
+
+        It is augmented inverse probability weighting (Robins, Rotnitzky and Zhao 1994).
+        """
+        signs = contrast_signs(self.action, dose)
         return self.terms @ (self.by_action[:, dose] - self.by_action[:, 0]) + signs * self.errors

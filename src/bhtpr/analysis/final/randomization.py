@@ -7,6 +7,7 @@ import numpy as np
 from bhtpr.analysis.final.data import TrialData
 from bhtpr.analysis.final.outcome_model import context_terms, residuals_without_actions
 from bhtpr.analysis.final.reruns import EXACT, Randomization, RerunOptions, Reruns, rank_p_value, repeat
+from bhtpr.analysis.means import contrast_signs
 
 
 class ExactTest(NamedTuple):
@@ -35,7 +36,7 @@ class _Score:
         chances, scores = trial.probabilities, [0.0]
         weighted = self._residuals / np.maximum(chances[np.arange(len(chances)), trial.action], 1e-12)
         for dose in range(1, chances.shape[1]):
-            signs = 1.0 * (trial.action == dose) - (trial.action == 0)
+            signs = contrast_signs(trial.action, dose)
             sums = np.bincount(self._participant, signs * weighted * (chances[:, [0, dose]] > 0).all(axis=1))
             if (spread := np.linalg.norm(sums - sums.mean())) > 0:
                 scores.append(abs(sums.sum()) / spread)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from bhtpr.analysis.final.courses import NoRerunsError, places_in
 from bhtpr.analysis.final.data import TrialData
+from bhtpr.analysis.means import ranks
 from bhtpr.engine.course import Course, Rerunner, Shift
 from bhtpr.engine.growing_log import Decisions
 from bhtpr.experiments.processes import Workers, one_thread
@@ -35,10 +36,8 @@ class Randomization(NamedTuple):
 
 
 def work_of(course: Course) -> float:
-    return (
-        course.n_updates * (1 + len(course.names) / PEOPLE_FOR_AN_UPDATE)
-        + len(course.decisions.rows) / ROWS_FOR_AN_UPDATE
-    )
+    updating = course.n_updates * (1 + len(course.names) / PEOPLE_FOR_AN_UPDATE)
+    return updating + len(course.decisions.rows) / ROWS_FOR_AN_UPDATE
 
 
 class PolicyReruns:
@@ -50,19 +49,17 @@ class PolicyReruns:
         self.is_shareable = not any(change.own_policy for change in course.changes)
         with one_thread():
             again = self._rerunner.run(course.draws_for_logged_actions())
-        self.observed, drawn = (
-            self._ordered(again),
-            course.decisions.rows["available"] | again.rows["available"],
-        )
-        self.difference = float(
-            np.abs(again.probabilities - course.decisions.probabilities)[drawn].max(axis=1).mean()
-        )
+        logged = course.decisions
+        drawn = logged.rows["available"] | again.rows["available"]
+        self.difference = float(np.abs(again.probabilities - logged.probabilities)[drawn].max(axis=1).mean())
         if self.difference > NEAR:
             raise NoRerunsError(
                 "The policy, run again on the logged actions, gives probabilities that differ from the "
                 f"logged ones by {self.difference:.2f} on average. {remedy}"
             )
-        self.observed = self.observed._replace(action=data.action, probabilities=data.log.probabilities)
+        self.observed = self._ordered(again)._replace(
+            action=data.action, probabilities=data.log.probabilities
+        )
 
     def draw(self, rng: np.random.Generator, shift: Shift | None = None) -> Randomization:
         return self._ordered(self._rerunner.run(rng.random(len(self.places)), shift))
@@ -91,15 +88,12 @@ class ConstantReruns:
         action = np.where(self._drawn, data.action, 0)
         self.observed = Randomization(action, probabilities, log.features, self._drawn, policy, data.outcome)
         # Draws go by id, so that the order of the table does not matter.
-        self._places = np.argsort(
-            np.argsort(np.argsort(np.argsort(data.names))[log.participant], kind="stable")
-        )
+        self._places = ranks(ranks(data.names)[log.participant])
 
     def draw(self, rng: np.random.Generator, shift: Shift | None = None) -> Randomization:
         edges = self.observed.probabilities[self._drawn.argmax()].cumsum()[:-1]
-        return self.observed._replace(
-            action=self._drawn * np.searchsorted(edges, rng.random(len(self._drawn))[self._places])
-        )
+        draws = rng.random(len(self._drawn))[self._places]
+        return self.observed._replace(action=self._drawn * np.searchsorted(edges, draws))
 
 
 Reruns = PolicyReruns | ConstantReruns

@@ -126,15 +126,12 @@ def of_column(rows: Rows, column: str, missing: frozenset) -> Variable:
     numbers = [code for code in known if any(map(str.isdigit, str(distinct[code])))]
     if not words or 2 * counts[list(set(numbers) - set(words))].sum() > counts[known].sum():
         return Variable(column, rows.numbers(column, missing))
-    spellings = {
-        meanings[code]: str(distinct[code]).strip()
-        for code in sorted(known, key=lambda code: str(distinct[code]))
-    }
+    texts = {code: str(distinct[code]) for code in known}
+    spellings = {meanings[code]: texts[code].strip() for code in sorted(known, key=texts.__getitem__)}
     if len(spellings) > MAX_LEVELS:
         raise InputError(_too_many_levels(column))
-    places = {
-        value: at for at, value in enumerate(sorted(spellings, key=lambda value: spellings[value].casefold()))
-    }
+    ordered = sorted(spellings, key=lambda value: spellings[value].casefold())
+    places = {value: at for at, value in enumerate(ordered)}
     values = np.full(len(counts), np.nan)
     values[known] = [places[meanings[code]] for code in known]
     return Variable(column, values[codes], tuple(spellings[value] for value in places))
