@@ -40,10 +40,8 @@ class GrowingLog:
         self.lock = threading.RLock()
         # These have room to spare, which takes no memory until it is written to.
         self.rows, self.outcomes = np.zeros(256, ROW), np.zeros(256, OUTCOME)
-        self.features, self.probabilities = (
-            np.zeros((256, len(study.state))),
-            np.zeros((256, study.n_actions)),
-        )
+        self.features = np.zeros((256, len(study.state)))
+        self.probabilities = np.zeros((256, study.n_actions))
         self.participants = np.zeros(64, PARTICIPANT)
         self._paid_at_end = study.reward.at == "episode_end"
         self._episodes: dict[int, array] = defaultdict(lambda: array("q"))

@@ -59,11 +59,9 @@ def primary_analyses(
         outcome = analysed_outcome(
             study, engine.log.view(np.arange(len(rows)), np.full(len(rows), engine.last_entry))
         )
-    plan, who, available = (
-        study.analysis or AnalysisPlan(),
-        rows["participant"][order],
-        rows["available"][order],
-    )
+    plan = study.analysis or AnalysisPlan()
+    who = rows["participant"][order]
+    available = rows["available"][order]
     features = features[order]
     moderators, controls = (
         Terms.of(_variables(study, each, features, who), available)

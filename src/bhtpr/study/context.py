@@ -63,10 +63,8 @@ def check_spelling(study: Study, names: Collection[str]) -> None:
 
 @lru_cache(256)
 def _misspelling(wanted: tuple[str, ...], sent: tuple[str, ...]) -> tuple[str, str] | None:
-    absent, others = (
-        [name for name in wanted if name not in sent],
-        [name for name in sent if name not in wanted],
-    )
+    absent = [name for name in wanted if name not in sent]
+    others = [name for name in sent if name not in wanted]
     return next(((right, name) for right in absent for name in others if _is_slip(right, name)), None)
 
 

@@ -157,10 +157,8 @@ class Watch:
         """The available decisions or, for end-of-episode outcomes, the latest row of each episode."""
         if self.study.reward.at != "episode_end":
             return self.rows["available"] & self.study.reward.is_immediate
-        expects, kept = (
-            np.zeros(len(self.rows), bool),
-            np.flatnonzero(~self._has_reason(Reason.WITHDRAWN))[::-1],
-        )
+        expects = np.zeros(len(self.rows), bool)
+        kept = np.flatnonzero(~self._has_reason(Reason.WITHDRAWN))[::-1]
         expects[kept[np.unique(self.rows["episode"][kept], return_index=True)[1]]] = True
         return expects
 

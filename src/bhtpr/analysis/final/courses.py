@@ -72,10 +72,8 @@ def course_of_export(data: TrialData, previous: Sequence[Log]) -> Course:
     policy = frame["policy"].cast(pl.Int64, strict=False).fill_null(0).to_numpy()
     # Ids such as 2 and 10 are most often enrolled in the order of their numbers.
     by_id = np.lexsort((data.names, np.char.str_len(data.names)))
-    people, moments = (
-        np.argsort(by_id)[log.participant],
-        frame["logged_at"].rank("dense").fill_null(0).to_numpy(),
-    )
+    people = np.argsort(by_id)[log.participant]
+    moments = frame["logged_at"].rank("dense").fill_null(0).to_numpy()
     order = np.lexsort((people, log.time, moments, policy))
 
     rows = new_rows(len(log))

@@ -25,10 +25,8 @@ def missing_counts(
     data: TrialData, outcome: np.ndarray, rows: np.ndarray, period: str | None = None
 ) -> list[MissingCount]:
     actions, size = data.action[rows], data.study.n_actions
-    totals, missing = (
-        np.bincount(actions, minlength=size),
-        np.bincount(actions, np.isnan(outcome[rows]), size),
-    )
+    totals = np.bincount(actions, minlength=size)
+    missing = np.bincount(actions, np.isnan(outcome[rows]), size)
     named = zip(data.study.action_names, totals, missing, strict=True)
     return [MissingCount(name, int(total), int(count), period) for name, total, count in named]
 

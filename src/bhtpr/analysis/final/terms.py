@@ -116,10 +116,8 @@ def of_column(rows: Rows, column: str, missing: frozenset) -> Variable:
     if cells.dtype.is_numeric():
         return Variable(column, rows.numbers(column, missing))
     codes, distinct = factorize(cells)
-    meanings, counts = (
-        {code: meaning(cell, rows.notation) for code, cell in distinct.items()},
-        np.bincount(codes),
-    )
+    meanings = {code: meaning(cell, rows.notation) for code, cell in distinct.items()}
+    counts = np.bincount(codes)
     known = [code for code, value in meanings.items() if value not in missing]
     words = [code for code in known if not isinstance(meanings[code], float)]
     # A stray word among numbers is a slip, which `numbers` reports with its row. Yes and no are 1 and 0.

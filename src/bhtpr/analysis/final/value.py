@@ -26,10 +26,8 @@ class Value(NamedTuple):
 
 def other_probabilities(data: TrialData, against: Any) -> np.ndarray:
     """(rows, doses), of the policy to compare with."""
-    other, own = (
-        data.dose_probabilities(against, "against")[data.randomized],
-        data.log.probabilities[data.randomized],
-    )
+    other = data.dose_probabilities(against, "against")[data.randomized]
+    own = data.log.probabilities[data.randomized]
     if np.isnan(other).any():
         raise InputError(
             f"against is {against!r}, which lacks a value for some randomized decisions. Fill them in."

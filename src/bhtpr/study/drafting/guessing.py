@@ -74,10 +74,8 @@ def follows_the_action(column: Profile, done: Profile, untreated: int) -> bool:
 
     Such a column has one value on next to all untreated rows, and treated rows show that this is no accident.
     """
-    without, given = (
-        column.codes[done.codes == untreated],
-        column.codes[(done.codes != untreated) & (done.codes >= 0)],
-    )
+    without = column.codes[done.codes == untreated]
+    given = column.codes[(done.codes != untreated) & (done.codes >= 0)]
     if not len(without) or not len(given):
         return False
     usual = np.bincount(without + 1).argmax() - 1
