@@ -1,11 +1,11 @@
 """`inspect`: what was read from a table, the treatment effect, and the best action in each state."""
 
-import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bhtpr.analysis.coverage import Coverage, list_states
+from bhtpr.files.json_values import as_plain
 from bhtpr.study.reading import read_records
 from bhtpr.study.spec import Study
 
@@ -79,9 +79,7 @@ class Inspection(Coverage):
             "participants": int(self.participants_by_state[state]),
             "decisions": self.decision_counts[state].tolist(),
             "transitions": self.transition_counts[state].tolist(),
-            "mean_outcomes": [
-                None if math.isnan(mean) else mean for mean in self.mean_outcomes[state].tolist()
-            ],
+            "mean_outcomes": as_plain(self.mean_outcomes[state].tolist()),
         }
         if self.state_effects:
             described["effects"] = _by_dose(self.state_effects, state)
@@ -124,10 +122,7 @@ def inspect(
         outcome_sd=unit,
         average_effects=scores.average().rescaled(unit),
         state_effects=scores.by_state(restated.state, listed.n_states).rescaled(unit),
-        curves=tuple(
-            each._replace(effects=each.effects.rescaled(unit), slopes=each.slopes.rescaled(unit))
-            for each in scores.curves()
-        ),
+        curves=tuple(each.rescaled(unit) for each in scores.curves()),
     )
 
 

@@ -69,14 +69,8 @@ def sample_size(
         slope = rate * np.exp(probability * effects)
         noise = slope**2 / rate * ((1 - probability) * np.exp(-effects) + probability - rate)
     signal = terms.T @ (slope * effects)
-    each = (
-        availability
-        * probability
-        * (1 - probability)
-        * signal
-        @ np.linalg.solve(terms.T * noise @ terms, signal)
-    )
-
+    variance = availability * probability * (1 - probability)
+    each = variance * signal @ np.linalg.solve(terms.T * noise @ terms, signal)
     p = terms.shape[1]
     q = p if baseline_terms is None else whole_number(baseline_terms, "baseline_terms", 1, 1000)
 

@@ -50,15 +50,8 @@ def print_participants(people: list[dict[str, Any]]) -> None:
     from bhtpr.files.cells import printable
 
     counts = (Column(title, justify="right") for title in ("Decisions", "Doses", "Missing outcomes"))
-    table = Table(
-        Column("Id", overflow="fold"),
-        "Status",
-        *counts,
-        "Last seen (UTC)",
-        "Problems",
-        box=None,
-        pad_edge=False,
-    )
+    first, last = Column("Id", overflow="fold"), ("Last seen (UTC)", "Problems")
+    table = Table(first, "Status", *counts, *last, box=None, pad_edge=False)
     for each in people:
         numbers = (f"{each[key]:,}" for key in ("decisions", "doses", "missing_outcomes"))
         seen = (each["last_seen"] or "")[:16].replace("T", " ")

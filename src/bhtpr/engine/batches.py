@@ -62,11 +62,8 @@ def points_of(study: Study, time: Any, count: int) -> list[Any]:
                 raise InputError(f"time has no column {quoted(absent[0])}.")
             columns = (map(_plain, column_of(time[name], count, "time")) for name in names)
             return list(zip(*columns, strict=True))
-        if (
-            isinstance(time, list | tuple)
-            and len(time) == len(names)
-            and all(np.ndim(each) == 0 for each in time)
-        ):
+        has_each_column = isinstance(time, list | tuple) and len(time) == len(names)
+        if has_each_column and all(np.ndim(each) == 0 for each in time):
             if count == len(names) and all(isinstance(each, int | np.integer) for each in time):
                 raise InputError(
                     f"time could be one decision point, or an index for each of {count} participants. Give a "

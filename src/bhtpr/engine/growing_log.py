@@ -80,15 +80,8 @@ class GrowingLog:
             # As bytes, since NumPy copies records field by field.
             self.rows.view(_ROW_BYTES)[first:last] = new.rows.view(_ROW_BYTES)
             self.features[first:last], self.probabilities[first:last] = new.features, new.probabilities
-            link(
-                self.rows,
-                self.participants,
-                self.probabilities,
-                first,
-                last,
-                self._per_day,
-                self._longest_day,
-            )
+            schedule = self._per_day, self._longest_day
+            link(self.rows, self.participants, self.probabilities, first, last, *schedule)
             if self._paid_at_end:
                 for row, episode in enumerate(new.rows["episode"].tolist(), first):
                     self._episodes[episode].append(row)
@@ -154,11 +147,9 @@ class GrowingLog:
             outcome, _, after = timelines.as_of(self.rows, self.outcomes, chosen, entries)
             rows, following = self.rows.take(chosen), self.rows.take(after)
         same_episode = (after != NONE) & (following["episode"] == rows["episode"]) & following["on_schedule"]
+        copied = ("participant", "time", "state", "available", "action", "trace")
         log = Log(
-            **{
-                name: rows[name].copy()
-                for name in ("participant", "time", "state", "available", "action", "trace")
-            },
+            **{name: rows[name].copy() for name in copied},
             features=self.features.take(chosen, 0),
             probabilities=self.probabilities.take(chosen, 0),
             outcome=outcome,

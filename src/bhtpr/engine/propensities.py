@@ -86,9 +86,8 @@ def _shares(action: np.ndarray, n_actions: int, groups: Sequence[np.ndarray]) ->
     residuals = taken - taken.mean(axis=1, keepdims=True)
     for left in residuals[1:]:
         for group, size in [*zip(groups, sizes, strict=True)] * ROUNDS:
-            left -= np.where(size >= FEWEST_IN_GROUP, np.bincount(group, left) / np.maximum(size, 1), 0)[
-                group
-            ]
+            means = np.where(size >= FEWEST_IN_GROUP, np.bincount(group, left) / np.maximum(size, 1), 0)
+            left -= means[group]
     # The fits are linear, so they add up to 1.
     residuals[0] = -residuals[1:].sum(axis=0)
     fitted = (taken - residuals).clip(NEAR_CERTAIN, 1 - NEAR_CERTAIN)

@@ -127,12 +127,8 @@ def _probabilities(
         )
         numbers = (features[decided, at] for at, each in enumerate(study.state) if each.is_number)
         periods = grouped(place[decided].astype(np.float64), PERIODS)
-        return [
-            participant[decided].astype(np.intp),
-            state[decided].astype(np.intp) - MISSING,
-            periods,
-            *map(grouped, numbers),
-        ]
+        people, states = participant[decided].astype(np.intp), state[decided].astype(np.intp) - MISSING
+        return [people, states, periods, *map(grouped, numbers)]
 
     logged, action = rows["probabilities"].take(decided, 0), rows["action"][decided]
     probabilities[decided], as_logged[decided], note = probabilities_of(logged, action, groups)

@@ -38,11 +38,8 @@ def not_simulated(study: Study) -> list[str]:
 
 
 def check_plan(study: Study, pilot: Log) -> None:
-    if (
-        study.analysis
-        and study.analysis.scale == "ratio"
-        and not np.isin(pilot.sample_outcomes(), (0, 1)).all()
-    ):
+    is_ratio = study.analysis and study.analysis.scale == "ratio"
+    if is_ratio and not np.isin(pilot.sample_outcomes(), (0, 1)).all():
         raise InputError(
             '[analysis] has scale = "ratio", but the previous study\'s outcome is not 0 or 1. Use '
             '"difference".'

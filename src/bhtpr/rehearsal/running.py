@@ -18,13 +18,7 @@ from bhtpr.rehearsal.design import TrialDesign, read_tables
 from bhtpr.rehearsal.findings import PilotSummary
 from bhtpr.rehearsal.primary import DoseResult
 from bhtpr.rehearsal.results import Rehearsal
-from bhtpr.rehearsal.trials import (
-    RunRequest,
-    TrialResult,
-    TrialSimulator,
-    column_for,
-    effective_size,
-)
+from bhtpr.rehearsal.trials import RunRequest, TrialResult, TrialSimulator, column_for, effective_size
 from bhtpr.rehearsal.workload import workers_worth_starting
 from bhtpr.rehearsal.world.cases import CASES, DRIFT
 from bhtpr.study.spec import Study

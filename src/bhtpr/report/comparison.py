@@ -70,15 +70,8 @@ def state_tables(found: Comparison, limit: int) -> list[TextTable]:
             rows.append([*first, *dose, with_interval(each.previous), with_interval(each.new), last])
             first, last = [""] * len(first), ""
     unit = "" if found.study.policy.same_outcome_scale else ", in SD"
-    headers = [
-        "#",
-        "State",
-        "Verdict",
-        *["Dose"] * several,
-        f"Previous effect{unit}",
-        f"New effect{unit}",
-        "Weight",
-    ]
+    sides = [f"{side} effect{unit}" for side in ("Previous", "New")]
+    headers = ["#", "State", "Verdict", *["Dose"] * several, *sides, "Weight"]
     apart = [[str(state.state), state.name, *cells] for state, cells in zip(states, rest, strict=True)]
     return [(headers, rows), (["#", "Apart from the effect", *rest_headers], apart)]
 

@@ -67,11 +67,7 @@ def _trust_figure(states: list[dict[str, Any]], policies: Sequence[int], trust: 
     figure, (axes,) = new_figure(panel=(9.2, 1.3 + 0.26 * len(states)))
     edges = np.append(policies, policies[-1] + 1) - 0.5
     cells = axes.pcolormesh(edges, np.arange(len(states) + 1) - 0.5, trust.T, cmap=COLOUR_MAP, vmin=0, vmax=1)
-    names = [state["name"] for state in states]
-    labels = [
-        name if len(name) <= LONGEST_LABEL else f"state {s['state']}"
-        for name, s in zip(names, states, strict=True)
-    ]
+    labels = [s["name"] if len(s["name"]) <= LONGEST_LABEL else f"state {s['state']}" for s in states]
     axes.set_yticks(range(len(states)), [plain(label) for label in labels], fontsize=9)
     axes.invert_yaxis()
     axes.grid(visible=False)

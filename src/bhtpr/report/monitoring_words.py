@@ -28,17 +28,11 @@ def headlines(status: Mapping[str, Any]) -> list[tuple[str, str, str]]:
     expected, missing = status["expected_outcomes"], status["missing_outcomes"]
     erased = f". {status['erased']:,} more erased" if status["erased"] else ""
     spread = "{least:,.0f} to {most:,.0f} a participant, median {median:g}"
+    people = _parts({key: status[key] for key in ("active", "finished", "withdrawn")}) + erased
+    decided = {"by the policy": by_policy, "by the fallback": status["fallbacks"], "ruled out": barred}
     rows = [
-        (
-            "Participants",
-            status["participants"],
-            _parts({key: status[key] for key in ("active", "finished", "withdrawn")}) + erased,
-        ),
-        (
-            "Decisions",
-            decisions,
-            _parts({"by the policy": by_policy, "by the fallback": status["fallbacks"], "ruled out": barred}),
-        ),
+        ("Participants", status["participants"], people),
+        ("Decisions", decisions, _parts(decided)),
         ("Fallbacks", status["fallbacks"], _parts(fallbacks)),
         ("Ruled out", barred, _parts(ruled_out)),
         ("Doses", status["doses"], spread.format(**doses) if status["doses"] else ""),

@@ -71,15 +71,8 @@ class Regressors(NamedTuple):
         if not kept.all():
             terms, weighted, products = terms[:, kept], weighted[:, kept], products[np.ix_(kept, kept)]
         back = np.hstack([np.zeros((size, len(products) - size)), back])
-        return cls(
-            starts,
-            moderators,
-            terms,
-            weighted,
-            products,
-            back,
-            degrees_of_freedom(len(starts), len(products)),
-        )
+        freedom = degrees_of_freedom(len(starts), len(products))
+        return cls(starts, moderators, terms, weighted, products, back, freedom)
 
 
 def differences(rows: DoseRows) -> Coefficients:

@@ -52,13 +52,9 @@ def _updates(watch: Watch) -> Alerts:
     for each in standing.amendments:
         if "learner" in json.loads(each.note) and watch.now - each.logged_at < NEW_LEARNER_DAYS * 24 * HOUR:
             day = f"{datetime.fromtimestamp(each.logged_at, UTC):%Y-%m-%d}"
-            yield (
-                "yellow",
-                (
-                    f"The learner changed with an upgrade of bhtpr on {day}, logged as amendment "
-                    f"{each.subject}. Later policies use a new model. CHANGELOG.md has other new rules."
-                ),
-            )
+            when = f"on {day}, logged as amendment {each.subject}"
+            change = f"The learner changed with an upgrade of bhtpr {when}"
+            yield "yellow", f"{change}. Later policies use a new model. CHANGELOG.md has other new rules."
 
 
 def _people(watch: Watch, problem: str, words: str) -> Alerts:
@@ -136,10 +132,7 @@ def _lost_trust(summary: Mapping[str, Any]) -> Alerts:
     studies = summary["previous_studies"]
     lost = [each for each in studies if each["trust"] is not None and each["trust"] < LOST_TRUST]
     for each in lost:
-        yield (
-            "yellow",
-            f"The previous study {each['name']} has lost its trust ({each['trust']:.2f}).",
-        )
+        yield ("yellow", f"The previous study {each['name']} has lost its trust ({each['trust']:.2f}).")
     states = [each["name"] for each in summary["states"] if each["decisions"] and each["trust"] < LOST_TRUST]
     # A method that borrows nothing has no trust anywhere.
     if states and not lost and any(each["trust"] for each in summary["states"]):

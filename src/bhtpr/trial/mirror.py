@@ -118,11 +118,9 @@ class Mirror:
         self.engine.log.make_room(len(self.numbers))
 
     def episode_number(self, participant: int, name: str | None) -> int:
-        return (
-            participant
-            if name is None
-            else self._episodes.setdefault((participant, name), len(self._episodes))
-        )
+        if name is None:
+            return participant
+        return self._episodes.setdefault((participant, name), len(self._episodes))
 
     def decoded(self, logged: Sequence[Sequence[Any]]) -> Decisions:
         """Rows like `LoggedDecision`, of enrolled participants. The kernels check no index, so this does."""

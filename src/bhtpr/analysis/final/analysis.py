@@ -11,13 +11,7 @@ from bhtpr.analysis.final import bootstrap, missing
 from bhtpr.analysis.final.courses import NoRerunsError
 from bhtpr.analysis.final.data import TrialData
 from bhtpr.analysis.final.estimators import Sample, kind_of
-from bhtpr.analysis.final.findings import (
-    Fit,
-    GroupEffect,
-    Missingness,
-    MissingShares,
-    TermEffect,
-)
+from bhtpr.analysis.final.findings import Fit, GroupEffect, Missingness, MissingShares, TermEffect
 from bhtpr.analysis.final.fitting import fit_doses, fit_if_possible
 from bhtpr.analysis.final.learning import Learning, learning
 from bhtpr.analysis.final.outcome_model import OutcomeModel
@@ -30,7 +24,7 @@ from bhtpr.files.json_values import as_plain
 from bhtpr.study.analysis_plan import AnalysisPlan
 from bhtpr.study.sandwich import Effect
 
-RANGES, PERIODS, MOST_PLOTTED, MOST_GROUPS = 4, 6, 6, 12
+RANGES, MOST_PLOTTED, MOST_GROUPS = 4, 6, 12
 FEWEST_REPLICATES = 10
 IN_JSON = [
     *("effects", "main", "primary", "delayed", "distal", "dose_dependence", "by_moderator", "over_time"),
@@ -120,7 +114,7 @@ class Analysis:
 
     @cached_property
     def over_time(self) -> list[GroupEffect]:
-        return self._by_group(self.data.decision_number, PERIODS)
+        return self._by_group(self.data.decision_number, missing.PERIODS)
 
     @cached_property
     def missing(self) -> Missingness:

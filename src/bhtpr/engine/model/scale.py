@@ -32,12 +32,8 @@ class OutcomeScale(NamedTuple):
         # The farthest lie at the two ends.
         ends = distances if len(distances) <= 2 * tail else np.append(distances[:tail], distances[-tail:])
         reach = FENCE * float(np.sort(ends)[-tail])
-        return cls(
-            centre,
-            reach,
-            reach * float(((ordered - centre).clip(-reach, reach) / reach).std()),
-            len(outcomes),
-        )
+        unit = reach * float(((ordered - centre).clip(-reach, reach) / reach).std())
+        return cls(centre, reach, unit, len(outcomes))
 
     def standardized(self, outcomes: np.ndarray) -> np.ndarray:
         return (outcomes - self.centre).clip(-self.reach, self.reach) / (self.unit or 1.0)

@@ -40,16 +40,8 @@ class Runner:
                 waiting[job.setting].append(job.method)
         for setting, methods in waiting.items():
             world, named = setting.world(), {str(number): method for number, method in enumerate(methods)}
-            results = simulate(
-                world,
-                named,
-                setting.draw_study,
-                setting.episodes,
-                runs,
-                self.seed,
-                self.workers,
-                progress=False,
-            )
+            size = setting.episodes, runs, self.seed, self.workers
+            results = simulate(world, named, setting.draw_study, *size, progress=False)
             worst = dict(setting.world_options)["horizon"] * float(world.rewards.min())
             for name, method in named.items():
                 self.curves[Job(setting, method)] = Curves(results.returns[name], worst, results.optimum)

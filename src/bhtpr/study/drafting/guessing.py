@@ -64,8 +64,7 @@ def state_candidates(columns: Sequence[Profile], people: Profile) -> list[Profil
         and _is_measured(each, people)
     ]
     return sorted(
-        usable,
-        key=lambda each: (not each.words & {"state", "context"}, len(each.levels or ()) or np.inf),
+        usable, key=lambda each: (not each.words & {"state", "context"}, len(each.levels or ()) or np.inf)
     )
 
 
@@ -108,20 +107,16 @@ def counts_up(column: Profile, people: Profile) -> bool:
 
 def _is_measured(column: Profile, people: Profile) -> bool:
     """Neither a time, nor a number that the study's design or its analysis made."""
-    is_weight = column.words & names.WEIGHTS or (
-        # A weight on a scale is many times 1.
+    if column.is_date or column.words & (names.WEIGHTS | names.BOOKKEEPING):
+        return False
+    # A weight on a scale is many times 1.
+    if (
         column.words & names.WEIGHTS_OR_MASSES
         and column.numbers is not None
         and np.nanmedian(column.numbers) < 20
-    )
-    is_chance = column.words & names.CHANCES and _is_chance(column)
-    return not (
-        column.is_date
-        or is_weight
-        or is_chance
-        or column.words & names.BOOKKEEPING
-        or counts_up(column, people)
-    )
+    ):
+        return False
+    return not ((column.words & names.CHANCES and _is_chance(column)) or counts_up(column, people))
 
 
 def _identifies(column: Profile, people: Profile) -> bool:

@@ -38,11 +38,8 @@ def usual_step(column: Profile, people: Profile) -> float | None:
     if column.is_whole and np.mean(steps == 1) > 0.1:  # an index, however many rows are missing
         return None
     usual = float(np.quantile(steps, 0.3, method="lower"))
-    return (
-        usual
-        if np.allclose(steps / usual, np.rint(steps / usual))
-        else float(f"{1.5 * np.median(steps):.3g}")
-    )
+    is_regular = np.allclose(steps / usual, np.rint(steps / usual))
+    return usual if is_regular else float(f"{1.5 * np.median(steps):.3g}")
 
 
 def event_order(column: Profile, within: Sequence[Profile]) -> list[Any] | None:

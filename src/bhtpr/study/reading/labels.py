@@ -8,16 +8,9 @@ from bhtpr.files.cells import MISSING_TEXT, is_numeral, meaning
 from bhtpr.files.rows import Rows, relabelled
 from bhtpr.study.reading.layout import Layout
 
-NO_ANSWER = MISSING_TEXT | {
-    "missing",
-    "unknown",
-    "refused",
-    "declined",
-    "skipped",
-    "don't know",
-    "don’t know",
-}
-NO_ANSWER |= {"do not know", "no answer", "not answered", "no response", "not applicable", "not asked"}
+NO_ANSWER = MISSING_TEXT | {"missing", "unknown", "refused", "declined", "skipped"}
+NO_ANSWER |= {"don't know", "don’t know", "do not know", "no answer", "not answered", "no response"}
+NO_ANSWER |= {"not applicable", "not asked"}
 
 
 def with_labels(rows: Rows, layout: Layout) -> Rows:

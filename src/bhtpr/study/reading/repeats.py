@@ -68,14 +68,9 @@ def _refuse(rows: Rows, conflicts: list[tuple[int, int, str]], count: int) -> No
     ]
     if count > len(lines):
         lines.append(f"and {count - len(lines):,} more")
+    heading = f"{rows.name} has {count:,} duplicate row(s), which repeat another's participant and time"
     raise InputError(
-        "\n  ".join(
-            [
-                f"{rows.name} has {count:,} duplicate row(s), which repeat another's participant and time "
-                "but not its values:",
-                *lines,
-            ]
-        )
+        "\n  ".join([f"{heading} but not its values:", *lines])
         + '\nIf they are the same decisions, delete them, or choose the one to keep: set repeats = "first", '
         '"last" or "fullest" under [table] in the study file. If not, name more time or episode columns.'
     )

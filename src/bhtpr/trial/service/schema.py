@@ -58,19 +58,15 @@ def _time(study: Study) -> dict[str, Any]:
         return {"type": "string", "description": "An ISO 8601 timestamp, in UTC unless it gives an offset."}
     largest = int(MOST_POINTS * Steps.of(study).size)
     index = {"minimum": -largest, "maximum": largest}
-    return (
-        index
-        if len(study.columns.time) > 1
-        else index | {"type": "integer", "description": "The decision point's index."}
-    )
+    if len(study.columns.time) > 1:
+        return index
+    return index | {"type": "integer", "description": "The decision point's index."}
 
 
 def _field(variable: StateVariable) -> dict[str, Any]:
     if not variable.levels:
         return {"type": ["number", "null"], "description": "A number, or null if it is missing."}
+    level = {"description": "A level, or null if it is missing."}
     if variable.other is None and len(variable.levels) <= MOST_LEVELS_LISTED:
-        return {"enum": [*variable.levels, None], "description": "A level, or null if it is missing."}
-    return {
-        "examples": variable.levels[:MOST_LEVELS_LISTED],
-        "description": "A level, or null if it is missing.",
-    }
+        return {"enum": [*variable.levels, None]} | level
+    return {"examples": variable.levels[:MOST_LEVELS_LISTED]} | level
