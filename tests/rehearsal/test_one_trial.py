@@ -130,7 +130,7 @@ def test_simulated_timestamps_are_consecutive_decision_points(rule, hours):
 @pytest.mark.parametrize("rule", ["per_day = 4", 'max_gap = "20h"'])
 def test_simulated_days_have_the_pilots_gaps(rule):
     hours = 24 * (pl.col("t").cast(pl.Int64) // 4) + 9 + 2 * (pl.col("t") % 4)
-    table = PILOT.with_columns((hours * 3600 * 10**6).cast(pl.Datetime("us", "UTC")))
+    table = PILOT.with_columns(t=(hours * 3600 * 10**6).cast(pl.Datetime("us", "UTC")))
     rehearsed = rehearse_once(make_study(more=f"[time]\n{rule}"), table, participants=2, decisions=7)
     assert rehearsed.filter(participant="0")["time"].diff().dt.total_hours()[1:].to_list() == [
         2,

@@ -1,12 +1,12 @@
-"""`bhtpr example`, `bhtpr rehearse` and `bhtpr sample-size`."""
+"""`bhtpr example`, `bhtpr rehearse`, `bhtpr mock-trial` and `bhtpr sample-size`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bhtpr.cli.study import AsJson, StudyFile, print_lines, print_table, report_path
+from bhtpr.cli.options import AsJson, Processes, Seed, StudyFile, report_option
+from bhtpr.cli.output import print_json, print_lines, print_table, report_path
 from bhtpr.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,8 +25,6 @@ Effect = Annotated[
         show_default="drawn from the previous study",
     ),
 ]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
-Workers = Annotated[int | None, typer.Option(help="Processes.", show_default="one for each core")]
 
 
 @app.command()
@@ -78,10 +76,8 @@ def rehearse(
         bool, typer.Option("--all-updates", help="Make every update that falls due, which is slower.")
     ] = False,
     seed: Seed = 0,
-    workers: Workers = None,
-    out: Annotated[
-        Path | None, typer.Option(help="The HTML report.", show_default="bhtpr-output/rehearsal.html")
-    ] = None,
+    workers: Processes = None,
+    out: Annotated[Path | None, report_option("rehearsal.html")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Simulate the planned trial, to find which method to run, how many to enrol, and what it risks."""
@@ -104,7 +100,7 @@ def rehearse(
         workers=workers,
     )
     if as_json:
-        typer.echo(json.dumps(rehearsal.to_dict(), indent=2))
+        print_json(rehearsal.to_dict())
     else:
         _print_summary(rehearsal)
     if page:
@@ -140,10 +136,24 @@ def mock_trial(
     typer.echo(f"Wrote {out}, with {len(table):,} simulated decisions.")
 
 
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
 @app.command("sample-size")
 def sample_size(
     decisions: Annotated[int, typer.Option(help="Decision points for each participant.")],
-    effect: Annotated[float | None, typer.Option(help="The average effect, in standard deviations.")] = None,
+    effect: Annotated[
+        float | None,
+        typer.Option(
+            help="The average effect in standard deviations: 0.1, or 0.1sd.",
+            parser=_number_or_text,
+            metavar="EFFECT",
+        ),
+    ] = None,
     probability: Annotated[float, typer.Option(help="Of treatment, when available.")] = 0.5,
     availability: Annotated[
         float, typer.Option(help="The share of decision points that allow treatment.")
@@ -154,7 +164,13 @@ def sample_size(
         str, typer.Option(help="The effect by day: constant, linear or quadratic.")
     ] = "constant",
     initial: Annotated[
-        float | None, typer.Option(help="The first day's effect or risk ratio.", show_default="no effect")
+        float | None,
+        typer.Option(
+            help="The first day's effect or risk ratio.",
+            show_default="no effect",
+            parser=_number_or_text,
+            metavar="EFFECT",
+        ),
     ] = None,
     peak_day: Annotated[float | None, typer.Option(help="Where a quadratic turns, counted from 1.")] = None,
     per_day: Annotated[int, typer.Option(help="Decision points in a day.")] = 1,
@@ -175,7 +191,7 @@ def sample_size(
 
     participants = sample_sizes.sample_size(**settings)
     if as_json:
-        typer.echo(json.dumps({"participants": participants} | settings, indent=2))
+        print_json({"participants": participants} | settings)
     else:
         typer.echo(f"{participants} participants give {100 * power:g}% power in a test at {100 * alpha:g}%.")
 
@@ -188,9 +204,9 @@ def _whole_numbers(text: str) -> list[int]:
 
 
 def _print_summary(rehearsal: "Rehearsal") -> None:
-    from bhtpr.report.rehearsal_words import CASE_NAMES, Words, method_name
+    from bhtpr.report.rehearsal_words import CASE_NAMES, RehearsalWords, method_name
 
-    words, learner = Words(rehearsal), rehearsal.learner
+    words, learner = RehearsalWords(rehearsal), rehearsal.learner
     print_lines(line for title, answer in words.answers().items() for line in (f"{title}: {answer}", ""))
     print_lines(
         [f"{method_name(learner)} against a fixed probability, with {rehearsal.plan.participants:,} people:"]

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from bhtpr.cli.output import plain_console
+
 MOST_STATES_PRINTED = 24
 
 
 def print_status(found: dict[str, Any], actions: Any) -> None:
-    from rich.console import Console
     from rich.table import Column, Table
 
     from bhtpr.report.monitoring_words import (
@@ -17,7 +18,7 @@ def print_status(found: dict[str, Any], actions: Any) -> None:
         states_to_show,
     )
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     console.print(found["name"], style="bold")
     counts = Table(box=None, show_header=False, pad_edge=False)
     for label, number, remark in headlines(found):
@@ -44,23 +45,15 @@ def print_status(found: dict[str, Any], actions: Any) -> None:
 
 
 def print_participants(people: list[dict[str, Any]]) -> None:
-    from rich.console import Console
     from rich.table import Column, Table
 
     from bhtpr.files.cells import printable
 
     counts = (Column(title, justify="right") for title in ("Decisions", "Doses", "Missing outcomes"))
-    table = Table(
-        Column("Id", overflow="fold"),
-        "Status",
-        *counts,
-        "Last seen (UTC)",
-        "Problems",
-        box=None,
-        pad_edge=False,
-    )
+    first, last = Column("Id", overflow="fold"), ("Last seen (UTC)", "Problems")
+    table = Table(first, "Status", *counts, *last, box=None, pad_edge=False)
     for each in people:
         numbers = (f"{each[key]:,}" for key in ("decisions", "doses", "missing_outcomes"))
         seen = (each["last_seen"] or "")[:16].replace("T", " ")
         table.add_row(printable(each["id"]), each["status"], *numbers, seen, ", ".join(each["problems"]))
-    Console(markup=False, highlight=False, emoji=False).print(table if people else "Nobody.")
+    plain_console().print(table if people else "Nobody.")

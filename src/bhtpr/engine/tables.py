@@ -1,6 +1,7 @@
 """A finished study as a log, and the rows of it that a trial freezes."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ class FinishedStudy(NamedTuple):
         before = np.arange(NONE, len(action) - 1)
         # One more row, so that the next row's features are a view.
         features = np.concatenate([rows["features"], np.full((1, len(study.state)), np.nan)])
-        if any(variable.recent for variable in study.state):
+        if study.has_derived:
             dose = np.where(action == MISSING, np.nan, action > 0)
             past = {"before": before, "episode": episode, "dose": dose, "outcome": outcome}
             derive_features(study, features[:-1], past, before, episode)
@@ -99,6 +100,12 @@ def read_previous(study: Study, previous: Any) -> list[FinishedStudy]:
     return found
 
 
+def log_notes(previous: Sequence[FinishedStudy]) -> None:
+    for each in previous:
+        for note in each.notes:
+            logging.getLogger("bhtpr").warning("The previous study %s: %s", each.name, note)
+
+
 def _same_rows(one: FinishedStudy, other: FinishedStudy) -> bool:
     return all(np.array_equal(one.rows[name], other.rows[name], equal_nan=True) for name in one.rows)
 
@@ -120,12 +127,8 @@ def _probabilities(
         )
         numbers = (features[decided, at] for at, each in enumerate(study.state) if each.is_number)
         periods = grouped(place[decided].astype(np.float64), PERIODS)
-        return [
-            participant[decided].astype(np.intp),
-            state[decided].astype(np.intp) - MISSING,
-            periods,
-            *map(grouped, numbers),
-        ]
+        people, states = participant[decided].astype(np.intp), state[decided].astype(np.intp) - MISSING
+        return [people, states, periods, *map(grouped, numbers)]
 
     logged, action = rows["probabilities"].take(decided, 0), rows["action"][decided]
     probabilities[decided], as_logged[decided], note = probabilities_of(logged, action, groups)

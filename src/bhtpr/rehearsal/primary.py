@@ -38,11 +38,8 @@ def not_simulated(study: Study) -> list[str]:
 
 
 def check_plan(study: Study, pilot: Log) -> None:
-    if (
-        study.analysis
-        and study.analysis.scale == "ratio"
-        and not np.isin(pilot.sample_outcomes(), (0, 1)).all()
-    ):
+    is_ratio = study.analysis and study.analysis.scale == "ratio"
+    if is_ratio and not np.isin(pilot.sample_outcomes(), (0, 1)).all():
         raise InputError(
             '[analysis] has scale = "ratio", but the previous study\'s outcome is not 0 or 1. Use '
             '"difference".'
@@ -57,11 +54,9 @@ def primary_analyses(engine: Engine, effects: np.ndarray) -> Iterator[DoseResult
         outcome = analysed_outcome(
             study, engine.log.view(np.arange(len(rows)), np.full(len(rows), engine.last_entry))
         )
-    plan, who, available = (
-        study.analysis or AnalysisPlan(),
-        rows["participant"][order],
-        rows["available"][order],
-    )
+    plan = study.analysis or AnalysisPlan()
+    who = rows["participant"][order]
+    available = rows["available"][order]
     features = features[order]
     moderators, controls = (
         Terms.of(_variables(study, each, features, who), available)

@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bhtpr.analysis.final.analysis import Analysis
 from bhtpr.analysis.final.findings import GroupEffect
-from bhtpr.report.analysis_words import QUESTIONS, Words
+from bhtpr.report.analysis_words import QUESTIONS, AnalysisWords
 from bhtpr.report.page import write_page
-from bhtpr.report.style import GREY, PALETTE, legend_below, line_style, new_figure, plain, wrapped
+from bhtpr.report.style import GREY, PALETTE, legend_below, line_style, new_figure, panel_grid, plain, wrapped
 
 TIME_LABEL = "Participant's decision number"
 
@@ -22,11 +22,9 @@ def effects_figure(analysis: Analysis, effects: Sequence[GroupEffect], label: st
     variables = list(dict.fromkeys(each.variable for each in effects))
     if not variables:
         return None
-    columns, ratio = min(len(variables), 2), analysis.main.kind == "ratio"
-    figure, panels = new_figure(-(-len(variables) // columns), columns, panel=(4.4, 3.3), sharey=True)
+    ratio = analysis.main.kind == "ratio"
+    figure, panels, columns = panel_grid(len(variables), 2, panel=(4.4, 3.3), sharey=True)
     doses = analysis.study.action_names[1 : 1 + len(PALETTE)]
-    for axes in panels[len(variables) :]:
-        axes.set_visible(False)
     for axes, variable in zip(panels, variables, strict=False):
         own = [each for each in effects if each.variable == variable]
         groups = list(dict.fromkeys(each.group for each in own))
@@ -51,7 +49,9 @@ def effects_figure(analysis: Analysis, effects: Sequence[GroupEffect], label: st
             )
         _label_groups(axes, groups, label or variable)
     for axes in panels[::columns]:
-        axes.set_ylabel(wrapped("Risk ratio" if ratio else f"Effect on {plain(Words(analysis).outcome)}", 28))
+        axes.set_ylabel(
+            wrapped("Risk ratio" if ratio else f"Effect on {plain(AnalysisWords(analysis).outcome)}", 28)
+        )
     if len(doses) > 1:
         legend_below(figure)
     return figure
@@ -76,7 +76,7 @@ def missing_figure(analysis: Analysis) -> Figure | None:
     return figure
 
 
-def learning_figure(words: Words) -> Figure | None:
+def learning_figure(words: AnalysisWords) -> Figure | None:
     if not (comparisons := words.comparisons()):
         return None
     figure, panels = new_figure(1, len(comparisons), panel=(3.1, 2.7))
@@ -102,7 +102,7 @@ def _label_groups(axes: Axes, groups: Sequence[str], name: str) -> None:
 
 
 def write_analysis(analysis: Analysis, path: str | Path) -> None:
-    words = Words(analysis)
+    words = AnalysisWords(analysis)
     write_page(
         path,
         "analysis.html",

@@ -8,14 +8,13 @@ from bhtpr.analysis.verdicts import SIGNIFICANCE, EffectComparison, StateDiffere
 from bhtpr.report.study_parts import (
     COMPARISONS,
     ROWS_SHOWN,
-    amount,
     axis_reach,
-    counted,
     effect_name,
     states_in,
     with_interval,
     write_study_page,
 )
+from bhtpr.report.wording import TextTable, amount, counted, listed
 
 # With fewer on each side, the intervals are too wide for any but a vast difference.
 FEWEST_TO_DIFFER = 5
@@ -46,11 +45,11 @@ def findings(found: Comparison) -> list[str]:
     return [
         "There is no treatment effect to compare, as "
         f"{'the study has fewer than two actions' if study.n_actions < 2 else reason}. "
-        + (f"The verdicts are about {' and '.join(parts)}." if parts else "Nor is there anything else.")
+        + (f"The verdicts are about {listed(parts)}." if parts else "Nor is there anything else.")
     ]
 
 
-def state_tables(found: Comparison, limit: int) -> list[tuple[list[str], list[list[str]]]]:
+def state_tables(found: Comparison, limit: int) -> list[TextTable]:
     """The effects, with a row for each dose, and apart from them the baselines and transitions."""
     states, several = most_telling(found, limit), len(found.effects) > 1
     rest = [
@@ -71,20 +70,13 @@ def state_tables(found: Comparison, limit: int) -> list[tuple[list[str], list[li
             rows.append([*first, *dose, with_interval(each.previous), with_interval(each.new), last])
             first, last = [""] * len(first), ""
     unit = "" if found.study.policy.same_outcome_scale else ", in SD"
-    headers = [
-        "#",
-        "State",
-        "Verdict",
-        *["Dose"] * several,
-        f"Previous effect{unit}",
-        f"New effect{unit}",
-        "Weight",
-    ]
+    sides = [f"{side} effect{unit}" for side in ("Previous", "New")]
+    headers = ["#", "State", "Verdict", *["Dose"] * several, *sides, "Weight"]
     apart = [[str(state.state), state.name, *cells] for state, cells in zip(states, rest, strict=True)]
     return [(headers, rows), (["#", "Apart from the effect", *rest_headers], apart)]
 
 
-def advice(found: Comparison) -> list[str]:
+def conclusions(found: Comparison) -> list[str]:
     verdicts, lines = {*found.verdicts, *(each.verdict for each in found.effects)}, []
     if "differs" in verdicts:
         lines.append("Where the studies differ, do not pool them.")
@@ -147,7 +139,7 @@ def write_comparison(found: Comparison, path: str | Path) -> None:
         study=found.study,
         headline=headline(found),
         findings=findings(found),
-        advice=advice(found),
+        conclusions=conclusions(found),
         cautions=cautions(found),
         states=states,
         reach=axis_reach(side for each in effects for side in (each.previous, each.new)),

@@ -28,17 +28,11 @@ def headlines(status: Mapping[str, Any]) -> list[tuple[str, str, str]]:
     expected, missing = status["expected_outcomes"], status["missing_outcomes"]
     erased = f". {status['erased']:,} more erased" if status["erased"] else ""
     spread = "{least:,.0f} to {most:,.0f} a participant, median {median:g}"
+    people = _parts({key: status[key] for key in ("active", "finished", "withdrawn")}) + erased
+    decided = {"by the policy": by_policy, "by the fallback": status["fallbacks"], "ruled out": barred}
     rows = [
-        (
-            "Participants",
-            status["participants"],
-            _parts({key: status[key] for key in ("active", "finished", "withdrawn")}) + erased,
-        ),
-        (
-            "Decisions",
-            decisions,
-            _parts({"by the policy": by_policy, "by the fallback": status["fallbacks"], "ruled out": barred}),
-        ),
+        ("Participants", status["participants"], people),
+        ("Decisions", decisions, _parts(decided)),
         ("Fallbacks", status["fallbacks"], _parts(fallbacks)),
         ("Ruled out", barred, _parts(ruled_out)),
         ("Doses", status["doses"], spread.format(**doses) if status["doses"] else ""),
@@ -64,11 +58,8 @@ def previous_study_lines(status: Mapping[str, Any]) -> list[str]:
         )
         line = f"{each['name']}: {size or ('an estimate' if each['decisions'] is None else 'no decisions')}."
         if each["trust"] is not None:
-            line += (
-                " Trust {trust:.2f}; effective sample size {effective_sample_size:,.0f} decisions.".format(
-                    **each
-                )
-            )
+            trust, worth = each["trust"], each["effective_sample_size"]
+            line += f" Trust {trust:.2f}; effective sample size {worth:,.0f} decisions."
         lines.append(line)
     return lines
 

@@ -103,6 +103,14 @@ class Study(Settings):
         return any(variable.is_number for variable in self.state)
 
     @property
+    def has_derived(self) -> bool:
+        return any(variable.recent for variable in self.state)
+
+    @property
+    def has_recent_outcome(self) -> bool:
+        return any(variable.recent == "outcome" for variable in self.state)
+
+    @property
     def known_rewards(self) -> list[list[float]] | None:
         if self.reward.table is None:
             return None
@@ -257,7 +265,7 @@ class Study(Settings):
 
     def _check_state_columns(self) -> None:
         keys = [variable.key for variable in self.state]
-        if any(variable.recent == "outcome" for variable in self.state) and not self.reward.is_immediate:
+        if self.has_recent_outcome and not self.reward.is_immediate:
             raise ValueError('recent = "outcome" needs a reward column with an outcome for each decision.')
         for name in (variable.key for variable in self.state if variable.recent):
             if [*map(simplified, keys)].count(simplified(name)) > 1:
@@ -271,14 +279,14 @@ class Study(Settings):
                 )
         for column in self.time.cycles:
             if column not in self.columns.time:
-                advice = did_you_mean(column, self.columns.time)
-                raise ValueError(f"time.cycles: {quoted(column)} is not a column of columns.time.{advice}")
+                hint = did_you_mean(column, self.columns.time)
+                raise ValueError(f"time.cycles: {quoted(column)} is not a column of columns.time.{hint}")
 
     def _check_previous(self) -> None:
         for column in self.previous.state:
             if column not in self.context_columns:
-                advice = did_you_mean(column, self.context_columns)
-                raise ValueError(f"previous.state: no [[state]] has the column {quoted(column)}.{advice}")
+                hint = did_you_mean(column, self.context_columns)
+                raise ValueError(f"previous.state: no [[state]] has the column {quoted(column)}.{hint}")
         tables = filter(None, [self.table, self.previous.table])
         if self.n_actions != 2 and any(table.probability_of == "action_taken" for table in tables):
             raise ValueError(

@@ -52,13 +52,9 @@ def _updates(watch: Watch) -> Alerts:
     for each in standing.amendments:
         if "learner" in json.loads(each.note) and watch.now - each.logged_at < NEW_LEARNER_DAYS * 24 * HOUR:
             day = f"{datetime.fromtimestamp(each.logged_at, UTC):%Y-%m-%d}"
-            yield (
-                "yellow",
-                (
-                    f"The learner changed with an upgrade of bhtpr on {day}, logged as amendment "
-                    f"{each.subject}. Later policies use a new model. CHANGELOG.md has other new rules."
-                ),
-            )
+            when = f"on {day}, logged as amendment {each.subject}"
+            change = f"The learner changed with an upgrade of bhtpr {when}"
+            yield "yellow", f"{change}. Later policies use a new model. CHANGELOG.md has other new rules."
 
 
 def _people(watch: Watch, problem: str, words: str) -> Alerts:
@@ -95,9 +91,9 @@ def _skipped_points(watch: Watch) -> Alerts:
 
 
 def _missing_data(watch: Watch) -> Alerts:
-    blind = watch.rows["reason"][watch.rows["available"]][-RECENT:] == REASONS.index(Reason.MISSING_CONTEXT)
-    if level := _level(blind, MISSING_CONTEXT_SHARES):
-        yield level, f"{blind.sum()} of the last {len(blind)} available decisions had missing context."
+    lacking = watch.rows["reason"][watch.rows["available"]][-RECENT:] == REASONS.index(Reason.MISSING_CONTEXT)
+    if level := _level(lacking, MISSING_CONTEXT_SHARES):
+        yield level, f"{lacking.sum()} of the last {len(lacking)} available decisions had missing context."
     if level := _level(due := watch.lacks_outcome[watch.outcome_is_due][-RECENT:], MISSING_OUTCOME_SHARES):
         yield level, f"{due.sum()} of the last {len(due)} outcomes that were due are missing."
     for alert in _people(watch, watching.NO_OUTCOMES, "most of their recent outcomes missing"):
@@ -125,8 +121,8 @@ def _refusals(watch: Watch) -> Alerts:
 
 def _unusual_values(watch: Watch) -> Alerts:
     if wild := int(watch.recently_wild.sum()):
-        advice = "Their influence is bounded. Correct any that is a fault."
-        yield "yellow", f"{wild:,} wild outcome(s) lie far from all the rest. {advice}"
+        remedy = "Their influence is bounded. Correct any that is a fault."
+        yield "yellow", f"{wild:,} wild outcome(s) lie far from all the rest. {remedy}"
     yield from _people(watch, watching.CHANGED, "outcomes that are stuck, or far from their earlier ones")
     yield from _people(watch, watching.MANY_DOSES, "had over twice as many doses in a week as most others")
     yield from _people(watch, watching.NO_DOSES, f"had no dose in their last {watching.WINDOW} decisions")
@@ -136,10 +132,7 @@ def _lost_trust(summary: Mapping[str, Any]) -> Alerts:
     studies = summary["previous_studies"]
     lost = [each for each in studies if each["trust"] is not None and each["trust"] < LOST_TRUST]
     for each in lost:
-        yield (
-            "yellow",
-            f"The previous study {each['name']} has lost its trust ({each['trust']:.2f}).",
-        )
+        yield ("yellow", f"The previous study {each['name']} has lost its trust ({each['trust']:.2f}).")
     states = [each["name"] for each in summary["states"] if each["decisions"] and each["trust"] < LOST_TRUST]
     # A method that borrows nothing has no trust anywhere.
     if states and not lost and any(each["trust"] for each in summary["states"]):

@@ -118,22 +118,15 @@ class Mirror:
         self.engine.log.make_room(len(self.numbers))
 
     def episode_number(self, participant: int, name: str | None) -> int:
-        return (
-            participant
-            if name is None
-            else self._episodes.setdefault((participant, name), len(self._episodes))
-        )
+        if name is None:
+            return participant
+        return self._episodes.setdefault((participant, name), len(self._episodes))
 
     def decoded(self, logged: Sequence[Sequence[Any]]) -> Decisions:
         """Rows like `LoggedDecision`, of enrolled participants. The kernels check no index, so this does."""
         study, rows = self.first_study, new_rows(len(logged))
-        columns = dict(
-            zip(
-                LoggedDecision._fields,
-                list(zip(*logged, strict=True)) or [()] * len(LoggedDecision._fields),
-                strict=True,
-            )
-        )
+        by_column = list(zip(*logged, strict=True)) or [()] * len(LoggedDecision._fields)
+        columns = dict(zip(LoggedDecision._fields, by_column, strict=True))
         for name in ("entry", "time", "available", "draw", "action", "policy", "logged_at"):
             rows[name] = columns[name]
         rows["participant"] = people = [self.by_number[number] for number in columns["participant"]]

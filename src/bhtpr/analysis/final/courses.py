@@ -72,10 +72,8 @@ def course_of_export(data: TrialData, previous: Sequence[Log]) -> Course:
     policy = frame["policy"].cast(pl.Int64, strict=False).fill_null(0).to_numpy()
     # Ids such as 2 and 10 are most often enrolled in the order of their numbers.
     by_id = np.lexsort((data.names, np.char.str_len(data.names)))
-    people, moments = (
-        np.argsort(by_id)[log.participant],
-        frame["logged_at"].rank("dense").fill_null(0).to_numpy(),
-    )
+    people = np.argsort(by_id)[log.participant]
+    moments = frame["logged_at"].rank("dense").fill_null(0).to_numpy()
     order = np.lexsort((people, log.time, moments, policy))
 
     rows = new_rows(len(log))
@@ -107,7 +105,7 @@ def _pauses(rows: np.ndarray) -> np.ndarray:
 
 def _offsets(data: TrialData) -> np.ndarray:
     """Of each participant's clock, in minutes, which only a cap by calendar days reads."""
-    if not any(cap.in_days for cap in data.study.policy.cap):
+    if not data.study.policy.has_daily_cap:
         return np.zeros(len(data.log), np.int16)
     zones = data.columns([TIME_ZONE]).frame[TIME_ZONE].to_numpy() if data.table.has(TIME_ZONE) else None
     return np.array(

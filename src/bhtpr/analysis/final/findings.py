@@ -1,13 +1,9 @@
 """What an analysis finds, as plain records."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from bhtpr.analysis.final.estimators import Kind
 from bhtpr.analysis.final.missing import MissingCount
-from bhtpr.study.sandwich import Coefficients
 
 INTERCEPT = "intercept"
 CLUSTERED, BOOTSTRAP = "clustered", "refitting bootstrap"
@@ -58,24 +54,3 @@ class Missingness(NamedTuple):
     distal: MissingShares | None
     over_time: list[MissingCount]
     weighted: Fit | None  # the leading model, weighted for them; None if no outcome is missing
-
-
-def term_effects(
-    action: str, names: Sequence[str], found: Coefficients, usual: Coefficients
-) -> list[TermEffect]:
-    rows = zip([INTERCEPT, *names], found.effects, usual.effects, strict=True)
-    return [
-        TermEffect(name, *each, action, found.freedom, plain.standard_error) for name, each, plain in rows
-    ]
-
-
-def as_plain(value: Any) -> Any:
-    """For JSON, with null for any number that is not finite."""
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {str(key): as_plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_plain(each) for each in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not np.isfinite(value) else value

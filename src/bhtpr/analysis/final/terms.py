@@ -116,25 +116,20 @@ def of_column(rows: Rows, column: str, missing: frozenset) -> Variable:
     if cells.dtype.is_numeric():
         return Variable(column, rows.numbers(column, missing))
     codes, distinct = factorize(cells)
-    meanings, counts = (
-        {code: meaning(cell, rows.notation) for code, cell in distinct.items()},
-        np.bincount(codes),
-    )
+    meanings = {code: meaning(cell, rows.notation) for code, cell in distinct.items()}
+    counts = np.bincount(codes)
     known = [code for code, value in meanings.items() if value not in missing]
     words = [code for code in known if not isinstance(meanings[code], float)]
     # A stray word among numbers is a slip, which `numbers` reports with its row. Yes and no are 1 and 0.
     numbers = [code for code in known if any(map(str.isdigit, str(distinct[code])))]
     if not words or 2 * counts[list(set(numbers) - set(words))].sum() > counts[known].sum():
         return Variable(column, rows.numbers(column, missing))
-    spellings = {
-        meanings[code]: str(distinct[code]).strip()
-        for code in sorted(known, key=lambda code: str(distinct[code]))
-    }
+    texts = {code: str(distinct[code]) for code in known}
+    spellings = {meanings[code]: texts[code].strip() for code in sorted(known, key=texts.__getitem__)}
     if len(spellings) > MAX_LEVELS:
         raise InputError(_too_many_levels(column))
-    places = {
-        value: at for at, value in enumerate(sorted(spellings, key=lambda value: spellings[value].casefold()))
-    }
+    ordered = sorted(spellings, key=lambda value: spellings[value].casefold())
+    places = {value: at for at, value in enumerate(ordered)}
     values = np.full(len(counts), np.nan)
     values[known] = [places[meanings[code]] for code in known]
     return Variable(column, values[codes], tuple(spellings[value] for value in places))
