@@ -11,6 +11,7 @@ from tests.trial.server import Server
 
 ROOT = Path(__file__).parents[1]
 PEOPLE, POINTS = 4, 6
+SHORTER = {"rehearse": ("--runs", 2, "--workers", 1), "analyse": ("--reruns", 2)}
 
 
 def run(*line):
@@ -26,7 +27,7 @@ def run_the_demo_the_tutorial_and_a_trial(python, db="trial.db"):
     assert "Compiling" in run(*bhtpr, "demo", "--runs", "2").stderr
     assert "Compiling" not in run(*bhtpr, "demo", "--runs", "2").stderr
     for arguments in examples(ROOT / "docs" / "tutorial.md"):
-        run(*bhtpr, *arguments, *(["--runs", "2", "--workers", "1"] if arguments[0] == "rehearse" else []))
+        run(*bhtpr, *arguments, *SHORTER.get(arguments[0], ()))
     run_a_trial(bhtpr, db)
 
 

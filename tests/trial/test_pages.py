@@ -45,8 +45,8 @@ def test_the_monitoring_page_shows_the_trial_and_keeps_up_with_it(new_trial, ser
     assert trial.status()["head"] in page.inner_text("main")
 
     trial.pause()
-    # Let the browser's own clock run two minutes ahead.
-    policy = {"policy": "pauseIfNetworkFetchesPending", "budget": 120_000}
+    # Let the browser's own clock run past one reload. It stops there, which must not be in the next.
+    policy = {"policy": "pauseIfNetworkFetchesPending", "budget": 90_000}
     page.context.new_cdp_session(page).send("Emulation.setVirtualTimePolicy", policy)
     expect(page.get_by_text("nobody is treated")).to_be_visible(timeout=90_000)
     assert page.inner_text("tbody td:nth-last-child(2)") == "0.00"
