@@ -64,8 +64,6 @@ class Rerunner:
 
     def __init__(self, course: Course) -> None:
         self.course, rows = course, course.decisions.rows
-        self._asked = rows.copy()
-        self._asked["available"] = ~np.isin(rows["reason"], (UNAVAILABLE, WITHDRAWN))
         self._changes: dict[int, list[Change]] = {}
         for change in course.changes:
             self._changes.setdefault(change.entry, []).append(change)
@@ -82,18 +80,12 @@ class Rerunner:
     def run(self, draws: np.ndarray, shift: Shift | None = None) -> Decisions:
         """The decisions on these draws, with the outcomes that were logged for them."""
         course, first = self.course, self.course.changes[0]
-        rows, features = self._asked.copy(), course.decisions.features.copy()
-        rows["draw"] = draws
         engine = Engine(first.study, course.previous, self._policy(first))
         engine.log.make_room(len(course.names))
         entries: dict[int, int] = {}  # this engine's entry at each of the trial's
         for cut, n_rows, n_outcomes in self._cuts:
             if n_rows > engine.log.n_rows:
-                new = slice(engine.log.n_rows, n_rows)
-                engine.decide_and_log(rows[new], features[new])
-                # Nothing is kept about someone who has left, not even a derived feature.
-                left = new.start + np.flatnonzero(course.decisions.rows["reason"][new] == WITHDRAWN)
-                engine.log.features[left], engine.log.rows["state"][left] = np.nan, MISSING
+                self._decide(engine, slice(engine.log.n_rows, n_rows), draws)
             if len(outcomes := course.outcomes[engine.log.n_outcomes : n_outcomes]):
                 chosen = outcomes["row"].astype(np.int64)
                 engine.log_outcomes(chosen, outcomes["value"] + (shift(engine.log, chosen) if shift else 0.0))
@@ -105,6 +97,15 @@ class Rerunner:
                 if change.through is not None:
                     engine.adopt(engine.learn(entries[change.through]))
         return engine.log.decisions
+
+    def _decide(self, engine: Engine, new: slice, draws: np.ndarray) -> None:
+        logged = self.course.decisions
+        rows, has_left = logged.rows[new].copy(), logged.rows["reason"][new] == WITHDRAWN
+        rows["available"], rows["draw"] = (rows["reason"] != UNAVAILABLE) & ~has_left, draws[new]
+        engine.decide_and_log(rows, logged.features[new].copy())
+        # Nothing is kept about someone who has left, not even a derived feature.
+        left = new.start + np.flatnonzero(has_left)
+        engine.log.features[left], engine.log.rows["state"][left] = np.nan, MISSING
 
     def _policy(self, change: Change) -> Policy:
         """One for each version of the study, as it keeps what it made of the previous studies."""

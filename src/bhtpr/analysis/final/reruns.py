@@ -65,11 +65,10 @@ class PolicyReruns:
         return self._ordered(self._rerunner.run(rng.random(len(self.places)), shift))
 
     def _ordered(self, decisions: Decisions) -> Randomization:
-        rows, features, probabilities = (each.take(self.places, 0) for each in decisions)
+        rows, features, probabilities = decisions
         followed = rows["reason"] == FOLLOWED
-        return Randomization(
-            rows["action"], probabilities, features, followed, rows["policy"], rows["outcome"]
-        )
+        columns = rows["action"], probabilities, features, followed, rows["policy"], rows["outcome"]
+        return Randomization(*(each.take(self.places, 0) for each in columns))
 
 
 class ConstantReruns:
