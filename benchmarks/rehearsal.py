@@ -65,6 +65,9 @@ def time_command(study: Path, previous: Path, against: Path | None) -> None:
     one = timed(study, previous, "--workers", "1")
     print(f"The tutorial's command: {one[0]:.1f} s on one worker ({one[1]:.1f} s of processor time)")
     if against:
+        # An older version may know no [analysis].
+        text, study = study.read_text(), study.with_name("older.toml")
+        study.write_text(text.partition("[analysis]")[0])
         timed(study, previous, "--runs", "2", source=against)
         other = timed(study, previous, "--workers", "1", source=against)
         print(f"  {against}: {other[1]:.1f} s of processor time; this takes {one[1] / other[1]:.1f}x as long")
