@@ -182,3 +182,10 @@ print(peak, *(steps[0, -1] for steps in results.steps.values()))
     kilobytes, *steps = map(int, done.stdout.split())
     assert kilobytes < 10**6
     assert max(steps) < 2000
+
+
+def test_large_world_matters_only_above_its_number_of_pairs():
+    methods = {size: bhtpr.Mixture(large_world=float(size)) for size in ("2000", "196", "1")}
+    steps = bhtpr.simulate(worlds.gridworld(slip=0.1), methods, episodes=3, runs=4, progress=False).steps
+    assert np.array_equal(steps["2000"], steps["196"])
+    assert not np.array_equal(steps["2000"], steps["1"])

@@ -108,6 +108,7 @@ class Mixture(Method):
         similar_worth: m, how many samples of a row the previous study is worth if it is only similar.
         optimism: β, the bonus of a learned reward, in posterior standard deviations.
         exploration: c, which scales the odds of an optimistic transition, to the best state.
+        large_world: L, the number of state-action pairs above which those odds start lower.
         different_outcome_scales: the previous study's outcome has other units, or another zero.
     """
 
@@ -117,6 +118,7 @@ class Mixture(Method):
     similar_worth: PositiveMass = 1.0
     optimism: float = Field(default=0.1, ge=0.0, le=100.0)
     exploration: Mass = 4.0
+    large_world: PositiveMass = 2000.0
     planning_budget: Steps | None = 1000
     different_outcome_scales: bool = False
 

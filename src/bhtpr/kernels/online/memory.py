@@ -34,7 +34,7 @@ def _record(
 
 SETTINGS = _record(
     floats="""discount epsilon decay smoothing pseudocount strength concentration similar_worth
-    optimism exploration step_decay greediness known_after max_reward planning_budget""",
+    optimism exploration large_world step_decay greediness known_after max_reward planning_budget""",
     integers="model following n_actions replan_every resample_every",
     flags="""learns_rewards exact uniform_untried equal_exploration fading_pseudocount
     different_outcome_scales own_test""",

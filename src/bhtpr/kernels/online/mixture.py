@@ -21,8 +21,6 @@ from bhtpr.kernels.online.planning import COARSE_TOLERANCE
 from bhtpr.kernels.online.rewards import reward_posterior
 from bhtpr.kernels.online.rows import weigh_edges
 
-# In rows. Beyond it t₀ shrinks, or optimism would outweigh a far goal's discounted reward.
-LARGE_WORLD = 2000
 _TINY = 1e-100  # keeps the odds of a certainty finite
 
 
@@ -66,7 +64,7 @@ def _agreement(learner: Learner) -> float:
 def set_optimism(learner: Learner, best_value: float) -> None:
     """Set the odds and the value of an optimistic transition, and a learned reward's bonus."""
     settings, status = learner.settings[0], learner.status[0]
-    episode_offset = min(len(learner.rows), LARGE_WORLD**2 / len(learner.rows))
+    episode_offset = min(len(learner.rows), settings.large_world**2 / len(learner.rows))
     status.optimistic_odds = (
         settings.exploration * math.sqrt(episode_offset + status.episodes) / len(learner.rows)
     )
