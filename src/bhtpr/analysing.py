@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 from bhtpr.analysis.final.analysis import Analysis
 from bhtpr.analysis.final.courses import NoRerunsError, check_unedited, course_of_export
 from bhtpr.analysis.final.data import TrialData
-from bhtpr.analysis.final.reruns import ConstantReruns, PolicyReruns, RerunOptions, Reruns, work_of
+from bhtpr.analysis.final.reruns import (
+    FEWEST_RERUNS,
+    ConstantReruns,
+    PolicyReruns,
+    RerunOptions,
+    Reruns,
+    work_of,
+)
 from bhtpr.core.checks import whole_number
 from bhtpr.engine.cohort import Cohort
 from bhtpr.engine.course import Course
@@ -23,9 +30,7 @@ from bhtpr.study.spec import Study
 if TYPE_CHECKING:
     from bhtpr.trial import Trial
 
-RERUNS, MAX_RERUNS, MAX_LAGS = 199, 100_000, 50
-# With more work than this in one rerun, the default number would take over half an hour.
-MOST_WORK_UNASKED = 3000
+MAX_RERUNS, MAX_LAGS = 100_000, 50
 EXPORT_REMEDY = (
     "Give the trial's --db, or the --previous tables that it was created with. An export does not hold "
     "those, nor amendments, nor the offsets of timestamps."
@@ -66,7 +71,7 @@ def analyse(
     if course is not None and not (previous is None and probability is None):
         raise InputError("A trial holds its own previous studies and probabilities. Leave those out.")
     plan = _plan(study, stated, moderators=moderators, controls=controls, numerator=numerator, scale=scale)
-    count = RERUNS if reruns is None else whole_number(reruns, "reruns", 0, MAX_RERUNS)
+    count = None if reruns is None else whole_number(reruns, "reruns", 0, MAX_RERUNS)
     options = RerunOptions(count, whole_number(seed, "seed", 0, 2**128 - 1), count_workers(workers), progress)
     lags = sorted({whole_number(lag, "each of lags", 1, 10**6) for lag in _listed(lags)})
     if len(lags) > MAX_LAGS:
@@ -78,7 +83,7 @@ def analyse(
         check_unedited(course, data)
     against = None if _listed(against) == ["fallback"] else against
     logs = [each.log for each in read_previous(study, previous)]
-    find_reruns = partial(_reruns, data, course, logs, reruns)
+    find_reruns = partial(_reruns, data, course, logs)
     return Analysis(
         data, plan, find_reruns, options, lags=lags, distal=distal, against=against, is_frozen=db is not None
     )
@@ -126,16 +131,14 @@ def _listed(values: Any) -> list:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
-def _reruns(data: TrialData, course: Course | None, previous: list[Log], asked: int | None) -> Reruns:
-    if asked == 0:
-        raise NoRerunsError("No reruns were asked for.")
+def _reruns(data: TrialData, course: Course | None, previous: list[Log], most_work: float) -> Reruns:
     if data.layout.kind != "export":
         return ConstantReruns(data)
     remedy = TRIAL_REMEDY
     if course is None:
         course, remedy = course_of_export(data, previous), EXPORT_REMEDY
-    if asked is None and work_of(course) > MOST_WORK_UNASKED:
+    if work_of(course) > most_work:
         raise NoRerunsError(
-            f"Reruns of so large a trial take over half an hour. To make them, give --reruns {RERUNS}."
+            f"Reruns of so large a trial take over half an hour. To make them, give --reruns {FEWEST_RERUNS}."
         )
     return PolicyReruns(data, course, remedy)

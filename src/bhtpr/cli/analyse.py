@@ -72,7 +72,10 @@ def analyse(
         list[Path] | None, typer.Option(help="A table that an export's trial began with. May be repeated.")
     ] = None,
     reruns: Annotated[
-        int | None, typer.Option(help="Of the policy, for each test. 0 makes none.", show_default="199")
+        int | None,
+        typer.Option(
+            help="Of the policy, for each test. 0 makes none.", show_default="199, or fewer in a large trial"
+        ),
     ] = None,
     seed: Seed = 0,
     workers: Processes = None,

@@ -7,6 +7,7 @@ from scipy import stats
 
 from bhtpr import Cohort, InputError, Trial, analyse, mock_trial, rehearse
 from bhtpr.analysis.final import reruns
+from bhtpr.analysis.final.reruns import work_of
 from bhtpr.engine.course import Rerunner
 from tests.analysis.final.trials import cohort_of, study_of, table_of
 
@@ -162,6 +163,16 @@ def test_refitting_finds_the_spread_of_repeated_trials_when_doses_build_up():
     assert usual[:, 1].mean() < spread / 2
     assert np.median([each.effects[0].standard_error for each in refitted]) == pytest.approx(spread, rel=0.35)
     assert [each.effects[0].clustered_standard_error for each in refitted] == pytest.approx(usual[:9, 1])
+
+
+@pytest.mark.parametrize(("fitting", "made"), [(25.5, 25), (18, None)])
+def test_a_large_trial_gets_fewer_reruns_but_always_its_bootstrap(monkeypatch, fitting, made):
+    cohort = cohort_of(lambda _, __, recent: 2.5 * (recent - 0.5), 40, 36, 0)[0]
+    monkeypatch.setattr("bhtpr.analysis.final.reruns.WORK_UNASKED", fitting * work_of(cohort.course()))
+    found = analyse(study_of(), cohort)
+    assert found.main.intervals == "refitting bootstrap"
+    assert (found.exact_test and len(found.exact_test.reruns)) == made
+    assert made or "--reruns 19" in found.why_no_reruns
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from bhtpr.analysis.final.data import TrialData
 from bhtpr.analysis.final.estimators import Sample, kind_of
 from bhtpr.analysis.final.findings import Fit, GroupEffect, Missingness, MissingShares, TermEffect
 from bhtpr.analysis.final.fitting import fit_doses, fit_if_possible
-from bhtpr.analysis.final.learning import Learning, learning
+from bhtpr.analysis.final.learning import Learning, Variation, has_varied, learning
 from bhtpr.analysis.final.outcome_model import OutcomeModel
-from bhtpr.analysis.final.randomization import ExactTest, exact_test
-from bhtpr.analysis.final.reruns import PolicyReruns, RerunOptions, Reruns
+from bhtpr.analysis.final.randomization import ExactTest, Score, exact_test
+from bhtpr.analysis.final.reruns import PolicyReruns, RerunOptions, Reruns, repeat_with_no_effect
 from bhtpr.analysis.final.terms import Terms, Variable, of_state
 from bhtpr.analysis.final.value import Value, other_probabilities, value_of_adapting
 from bhtpr.errors import InputError
@@ -39,7 +39,7 @@ class Analysis:
         self,
         data: TrialData,
         plan: AnalysisPlan,
-        find_reruns: Callable[[], Reruns],
+        find_reruns: Callable[[float], Reruns],
         options: RerunOptions,
         *,
         lags: Sequence[int],
@@ -142,14 +142,16 @@ class Analysis:
     @cached_property
     def exact_test(self) -> ExactTest | None:
         """None if the policy cannot be run again. `why_no_reruns` then says why."""
-        return None if isinstance(self._reruns, str) else exact_test(self.data, self._reruns, self.options)
+        if isinstance(self._reruns, str):
+            return None
+        return exact_test(self._score, self._reruns, self._with_no_effect[0])
 
     @cached_property
     def learning(self) -> Learning | None:
         """Likewise, and if the policy never varied."""
-        if not isinstance(self._reruns, PolicyReruns):
+        if not (isinstance(self._reruns, PolicyReruns) and has_varied(self._reruns.observed)):
             return None
-        return learning(self.data, self._model, self._reruns, self.options)
+        return learning(self.data, self._model, self._reruns, self.options, self._with_no_effect[1])
 
     @property
     def why_no_reruns(self) -> str | None:
@@ -199,20 +201,37 @@ class Analysis:
         return MissingShares(missing.missing_counts(self.data, outcome, rows), fit.effects if fit else [])
 
     @cached_property
+    def _score(self) -> Score:
+        return Score(self.data)
+
+    @cached_property
+    def _with_no_effect(self) -> list[tuple]:
+        """Each rerun's score and, if there is learning to check, its variation."""
+        assert not isinstance(self._reruns, str)
+        varied = [Variation(self.data)] if has_varied(self._reruns.observed) else []
+        return repeat_with_no_effect([self._score, *varied], self._reruns, self.options)
+
+    @cached_property
     def _reruns(self) -> Reruns | str:
+        return self._reruns_within(self.options.most_work)
+
+    def _reruns_within(self, most_work: float) -> Reruns | str:
         try:
-            return self._find_reruns()
+            return "No reruns were asked for." if self.options.reruns == 0 else self._find_reruns(most_work)
         except NoRerunsError as reason:
             return str(reason)
 
     def _allowing_for_learner(self, sample: Sample, plan: AnalysisPlan) -> Fit:
         usual = fit_doses(self.study, sample, plan)
-        may_rerun = self.data.layout.kind == "export" and self.options.reruns
-        if not (may_rerun and self.learner_matters and isinstance(self._reruns, PolicyReruns)):
+        if self.data.layout.kind != "export" or self.options.reruns == 0 or not self.learner_matters:
+            return usual
+        # The interval would be wrong without them, so no trial is too large.
+        reruns = self._reruns_within(np.inf) if isinstance(self._reruns, str) else self._reruns
+        if not isinstance(reruns, PolicyReruns):
             return usual
         world = bootstrap.FittedWorld.of(self.data, self._model, self.dose_dependence)
-        options = self.options._replace(reruns=max(self.options.reruns // 2, FEWEST_REPLICATES))
-        factors = bootstrap.variance_factors(self.study, world, self._reruns, sample, plan.numerator, options)
+        options = self.options._replace(reruns=max(self.options.count(reruns) // 2, FEWEST_REPLICATES))
+        factors = bootstrap.variance_factors(self.study, world, reruns, sample, plan.numerator, options)
         return fit_doses(self.study, sample, plan, factors=factors)
 
     def _by_group(self, variable: Variable, parts: int) -> list[GroupEffect]:

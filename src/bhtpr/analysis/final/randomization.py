@@ -1,12 +1,13 @@
 """The test of no effect: the trial against reruns of its own policy, in which every outcome stays put."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bhtpr.analysis.final.data import TrialData
 from bhtpr.analysis.final.outcome_model import context_terms, residuals_without_actions
-from bhtpr.analysis.final.reruns import EXACT, Randomization, RerunOptions, Reruns, rank_p_value, repeat
+from bhtpr.analysis.final.reruns import EXACT, Randomization, Reruns, rank_p_value
 from bhtpr.analysis.means import contrast_signs
 
 
@@ -18,21 +19,18 @@ class ExactTest(NamedTuple):
     reruns: list[float]
 
 
-class _Score:
+class Score:
     """Over doses, the largest weighted difference from no treatment, in its clustered standard errors.
 
     The residuals use no action, so under the null they are the same in every rerun.
     """
 
-    def __init__(self, data: TrialData, reruns: Reruns) -> None:
-        self._participant, self._reruns = data.log.participant, reruns
+    def __init__(self, data: TrialData) -> None:
+        self._participant = data.log.participant
         terms = context_terms(data.study, data.log.features)
         self._residuals = np.nan_to_num(residuals_without_actions(data, terms))
 
-    def __call__(self, rng: np.random.Generator) -> float:
-        return self.of(self._reruns.draw(rng))
-
-    def of(self, trial: Randomization) -> float:
+    def __call__(self, trial: Randomization) -> float:
         chances, scores = trial.probabilities, [0.0]
         weighted = self._residuals / np.maximum(chances[np.arange(len(chances)), trial.action], 1e-12)
         for dose in range(1, chances.shape[1]):
@@ -43,9 +41,6 @@ class _Score:
         return float(max(scores))
 
 
-def exact_test(data: TrialData, reruns: Reruns, options: RerunOptions) -> ExactTest:
-    score = _Score(data, reruns)
-    observed, again = score.of(reruns.observed), repeat("Testing for no effect", score, reruns, options)
-    return ExactTest(
-        rank_p_value(observed, again), reruns.difference < EXACT, reruns.difference, observed, again
-    )
+def exact_test(score: Score, reruns: Reruns, again: Sequence[float]) -> ExactTest:
+    observed, is_exact = score(reruns.observed), reruns.difference < EXACT
+    return ExactTest(rank_p_value(observed, again), is_exact, reruns.difference, observed, list(again))

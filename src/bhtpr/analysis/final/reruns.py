@@ -1,6 +1,6 @@
 """Running a trial's randomization again, many times, on fresh draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +20,8 @@ from bhtpr.kernels.cohort.deciding import FOLLOWED
 EXACT, NEAR = 1e-9, 0.05
 # A rerun's work is counted in updates of a small trial, of about a millisecond each.
 ROWS_FOR_AN_UPDATE, PEOPLE_FOR_AN_UPDATE, WORK_FOR_A_WORKER = 500, 200, 4000
+# By default each question gets RERUNS, or as many as fit in this much work, which takes about half an hour.
+RERUNS, FEWEST_RERUNS, WORK_UNASKED = 199, 19, 600_000
 # Keeps the reruns' draws apart from those of a simulated trial with the same seed.
 STREAM = int.from_bytes(b"reruns")
 
@@ -99,28 +101,51 @@ Reruns = PolicyReruns | ConstantReruns
 
 
 class RerunOptions(NamedTuple):
-    reruns: int
+    reruns: int | None  # None leaves it to the trial's size
     seed: int
     workers: int
     progress: bool
+
+    @property
+    def most_work(self) -> float:
+        """Of one rerun, past which the tests are left out."""
+        return WORK_UNASKED / FEWEST_RERUNS if self.reruns is None else np.inf
+
+    def count(self, reruns: Reruns) -> int:
+        fitting = min(max(int(WORK_UNASKED / reruns.work), FEWEST_RERUNS), RERUNS)
+        return fitting if self.reruns is None else self.reruns
 
 
 def repeat(
     label: str, measure: Callable[[np.random.Generator], Any], reruns: Reruns, options: RerunOptions
 ) -> list:
     """`measure` with each rerun's own generator. The result does not depend on the workers."""
-    worthwhile = int(reruns.work * options.reruns / WORK_FOR_A_WORKER) if reruns.is_shareable else 1
+    count = options.count(reruns)
+    worthwhile = int(reruns.work * count / WORK_FOR_A_WORKER) if reruns.is_shareable else 1
     workers = max(min(options.workers, worthwhile), 1)
     found = {}
     with (
         one_thread(),
         Workers(partial(_numbered, measure, options.seed), workers) as pool,
-        progress_bar(label, options.reruns, options.progress) as advance,
+        progress_bar(label, count, options.progress) as advance,
     ):
-        for number, result in pool.map(range(options.reruns)):
+        for number, result in pool.map(range(count)):
             found[number] = result
             advance(1)
-    return [found[number] for number in range(options.reruns)]
+    return [found[number] for number in range(count)]
+
+
+def repeat_with_no_effect(
+    measures: Sequence[Callable[[Randomization], Any]], reruns: Reruns, options: RerunOptions
+) -> list[tuple]:
+    """For each measure, its values in the same reruns, in which every outcome stays put."""
+    found = repeat("Testing for no effect", partial(_measured, measures, reruns), reruns, options)
+    return list(zip(*found, strict=True))
+
+
+def _measured(measures: Sequence[Callable], reruns: Reruns, rng: np.random.Generator) -> list:
+    trial = reruns.draw(rng)
+    return [measure(trial) for measure in measures]
 
 
 def rank_p_value(observed: float, reruns: ArrayLike) -> float:
