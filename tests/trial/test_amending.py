@@ -72,8 +72,8 @@ def test_an_update_that_an_amendment_overtakes_is_made_again(new_trial, db, monk
     trial, learn, started, finish = new_trial(), Engine.learn, threading.Event(), threading.Event()
     run_cohort(trial, update_every=99)
 
-    def slow(engine, through, *policy):
-        learned = learn(engine, through, *policy)
+    def slow(engine, through, *policy, **named):
+        learned = learn(engine, through, *policy, **named)
         if not policy:
             started.set()
             finish.wait(60)

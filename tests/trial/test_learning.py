@@ -11,7 +11,7 @@ from bhtpr.engine.policies import bhtpr as bhtpr_policy
 from bhtpr.study.reading import read_records
 from bhtpr.trial.errors import UpdateError
 from bhtpr.trial.store.arrays import pack, unpack
-from tests.trial.cohort import HOME, make_study, previous_table, run_cohort
+from tests.trial.cohort import HOME, context_of, make_study, previous_table, run_cohort, seeded_trial
 from tests.trial.conftest import only
 from tests.trial.server import wait_until
 
@@ -121,7 +121,9 @@ def test_a_failed_update_keeps_the_policy_and_raises_an_alert(new_trial, monkeyp
 def test_a_slow_update_blocks_nothing_and_never_publishes_erased_data(new_trial, db, monkeypatch):
     trial, learn, started, finish = new_trial(), Engine.learn, threading.Event(), threading.Event()
     run_cohort(trial, update_every=99)
-    monkeypatch.setattr(Engine, "learn", lambda *given: started.set() or (finish.wait(60) and learn(*given)))
+    monkeypatch.setattr(
+        Engine, "learn", lambda *given, **named: started.set() or (finish.wait(60) and learn(*given, **named))
+    )
     with ThreadPoolExecutor() as pool:
         update = pool.submit(trial.update)
         started.wait(60)
@@ -131,6 +133,33 @@ def test_a_slow_update_blocks_nothing_and_never_publishes_erased_data(new_trial,
         assert update.result() == 1
     replay = trial.replay()
     assert (replay.ok, replay.policies, replay.not_recomputable) == (True, 2, [])
+
+
+@pytest.mark.parametrize("method", ["bhtpr", "mixture"])
+def test_after_an_erasure_the_policy_is_that_of_a_trial_without_the_person(new_trial, tmp_path, method):
+    # The run-in keeps everyone's actions the same in both trials.
+    trial = new_trial(f'method = "{method}"\nrun_in = 99')
+    with seeded_trial(trial.study, previous_table(), tmp_path / "without.db") as without:
+        rng = np.random.default_rng(0)
+        for point in range(12):
+            for name in "abc":
+                context, outcome = context_of(rng), rng.normal()
+                for each in [trial] if name == "b" else [trial, without]:
+                    each.decide(name, point, context)
+                    each.record_outcome(name, point, outcome)
+            if point % 3 == 2:
+                assert trial.update() == without.update()
+
+        def learned(each):
+            return np.array([[state["trust"], *state["probabilities"]] for state in each.status()["states"]])
+
+        assert np.abs(learned(trial) - learned(without)).max() > 0.005
+        trial.erase("b")
+        for _ in range(2):
+            assert trial.update() == without.update()
+            np.testing.assert_allclose(learned(trial), learned(without), atol=1e-9)
+    replay = trial.replay()
+    assert (replay.ok, replay.not_recomputable, replay.policies) == (True, [1, 2, 3, 4], 3)
 
 
 def test_simultaneous_updates_get_consecutive_numbers(new_trial, db):

@@ -123,6 +123,34 @@ def test_those_who_reach_the_horizon_are_finished_not_silent(running):
     )
 
 
+@only("sqlite")
+@pytest.mark.parametrize(
+    ("reward", "points", "outcomes", "status"),
+    [
+        ("", 60, {}, "finished"),
+        ("", 20, {19: 1}, "active"),
+        ('at = "episode_end"', 20, {19: 1}, "finished"),
+        ('at = "episode_end"', 20, {19: 0}, "finished"),
+        ('at = "episode_end"', 20, dict.fromkeys(range(20), 0), "active"),
+        ('at = "episode_end"', 20, {}, "active"),
+    ],
+)
+def test_someone_is_finished_once_their_latest_episode_has_ended(
+    new_trial, monkeypatch, reward, points, outcomes, status
+):
+    study = Study.from_text(study_text(columns='episode = "stay"', reward=reward))
+    running = Running(trial := new_trial(study, effect=None), monkeypatch)
+    for point in range(-5, points):
+        running.now += 12 * 3600
+        trial.decide("p", point + 5, HOME | {"stay": "first" if point < 0 else "second"})
+        if point in outcomes or point == -1:
+            trial.record_outcome("p", point + 5, outcomes.get(point, 7))
+    assert trial.participants()[0]["status"] == "active"
+    running.now += WEEK
+    assert trial.participants()[0]["status"] == status
+    assert running.who("silent") == ["p"] * (status == "active")
+
+
 def test_missing_outcomes_are_noticed_late_in_a_trial_and_for_one_person(running):
     running.run([f"left{number}" for number in range(100)], 1)
     for number in range(100):
@@ -208,4 +236,4 @@ def test_an_index_that_is_a_clock_is_pointed_out(new_trial, hours, alerted):
         for hour in hours:
             trial.decide("p", 24 * day + hour, HOME)
     levels = [each["level"] for each in trial.status()["alerts"] if "a clock" in each["message"]]
-    assert levels == ["red"] * alerted
+    assert levels == ["yellow"] * alerted

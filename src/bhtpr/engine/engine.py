@@ -168,10 +168,15 @@ class Engine:
         through = self.in_force.through if self.in_force else 0
         return self.study.policy.update_every - self.log.n_rows + self.log.count_rows(through)
 
-    def learn(self, through: int, policy: Policy | None = None) -> Learned:
-        """The next policy, from the log up to that entry. Decisions may go on meanwhile."""
+    def learn(self, through: int, policy: Policy | None = None, repeating: Sequence[int] = ()) -> Learned:
+        """The next policy, from the log up to that entry. Decisions may go on meanwhile.
+
+        With `repeating`, it starts afresh and first makes the updates up to each of those entries again.
+        """
         policy = policy or self.policy
-        state = policy.update(self._state_for(policy), LogAt(self.log, through))
+        state = policy.start() if repeating else self._state_for(policy)
+        for entry in (*repeating, through):
+            state = policy.update(state, LogAt(self.log, entry))
         if np.isnan(np.concatenate([[], *state.parameters.values()], axis=None)).any():
             raise ConvergenceError("The update gave parameters that are not numbers.")
         return Learned(policy, state, through)

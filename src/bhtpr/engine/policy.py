@@ -29,6 +29,8 @@ class Policy:
 
     # Raise it with any change that would make other policies from the same log.
     version: int = 1
+    # Whether an update builds on the last one's parameters, so that an erasure must repeat every update.
+    is_recursive: bool = True
 
     def __init__(self, study: Study, previous: Sequence[Log]) -> None:
         self.study, self.previous = study, previous

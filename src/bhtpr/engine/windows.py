@@ -13,6 +13,8 @@ from bhtpr.study.spec import Study
 MOST_POINTS = 10**7
 # A jump of more decision points than this counts as one, in case the index is a clock after all.
 LONGEST_JUMP = 100.0
+# Until two of a participant's rows are fewer steps apart than this, their index may be a clock.
+SINGLE_STEP = 2.0
 # An index with steps longer than this is a clock, such as Unix time, so its decision points need spacing too.
 CLOCK_STEP = 1000
 # By default decision points are at least this share of `max_gap`, or of a day over `per_day`, apart.
@@ -22,11 +24,13 @@ SHARE_OF_GAP, SHARE_OF_SLOT = 1 / 24, 1 / 12
 class Steps(NamedTuple):
     """How many decision points lie between two rows: the whole `size`s in their gap, and at least 1.
 
-    With a `size` of 0, each row counts as one.
+    A gap counts as one if `size` is 0, if it is over `longest` steps, or if the participant has no gap
+    of under `single` steps. Counting too few can only withhold a dose.
     """
 
     size: float
     longest: float = LONGEST_JUMP
+    single: float = SINGLE_STEP
 
     @classmethod
     def of(cls, study: Study) -> "Steps":

@@ -75,18 +75,17 @@ def _silence(watch: Watch) -> Alerts:
 
 
 def _skipped_points(watch: Watch) -> Alerts:
-    """An index that never moves by one step is likely a clock, which would let a cap pass too many doses."""
-    step, longest = watch.engine.steps
+    """An index that never moves by one step is likely a clock, from which no next state can be learned."""
+    step, _, single = watch.engine.steps
     recent = watch.rows[-RECENT:]
     recent = recent[(recent["before"] != NONE) & (recent["before"] < len(watch.rows))]
     gaps = recent["time"] - watch.rows["time"][recent["before"]]
-    if step and len(gaps) >= FEWEST_FOR_RED and 2 * step <= gaps.min() <= longest * step:
-        capped = any(isinstance(cap.within, int) for cap in watch.study.policy.cap)
+    if step and len(gaps) >= FEWEST_FOR_RED and gaps.min() >= single * step:
         yield (
-            "red" if capped else "yellow",
-            f"A participant's `time` has lately always risen by {gaps.min():,} or more, which counts as "
-            f"skipped decision points: {'caps allow more doses, and ' * capped}no next state is learned. "
-            "If it is a clock, send the number of the decision point instead.",
+            "yellow",
+            f"A participant's `time` has lately always risen by {gaps.min():,} or more, so no two decisions "
+            "are consecutive, and no next state is learned. If it is a clock, send the number of the "
+            "decision point instead.",
         )
 
 

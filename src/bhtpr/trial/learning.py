@@ -38,8 +38,9 @@ class Updater:
                     return None
                 if only_if_due and engine.decisions_until_update() > 0:
                     return None
+                earlier = self._ledger.updates_to_repeat(engine, standing)
                 try:
-                    learned = engine.learn(through)
+                    learned = engine.learn(through, repeating=earlier)
                     # A policy that cannot answer must fail here, not at a decision.
                     engine.probabilities_by_state(learned)
                 except Exception as error:

@@ -16,6 +16,7 @@ from bhtpr.trial.mirror import Mirror, previous_studies
 from bhtpr.trial.standing import Standing
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.database import HEALTH_SECONDS, Database
+from bhtpr.trial.stored_policies import updates_to_repeat
 
 Requests = Sequence[DecisionRequest | OutcomeRequest]
 
@@ -47,6 +48,10 @@ class Ledger:
         with self.lock:
             mirror = self.mirror()
             return mirror.engine, mirror.standing, mirror.engine.last_entry
+
+    def updates_to_repeat(self, engine: Engine, standing: Standing) -> list[int]:
+        with self._database.querying() as query:
+            return updates_to_repeat(query, engine, standing.erasures)
 
     def check_health(self) -> None:
         if not self.lock.acquire(timeout=HEALTH_SECONDS):

@@ -20,7 +20,7 @@ from bhtpr.trial.mirror import LoggedDecision, Mirror, previous_studies
 from bhtpr.trial.standing import LoggedEvent, events_after
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.tables import Event
-from bhtpr.trial.stored_policies import StoredPolicy
+from bhtpr.trial.stored_policies import StoredPolicy, updates_to_repeat, used_erased_data
 
 # Another processor, or a sum taken in another order, rounds the last digits differently.
 DECISION_TOLERANCE, POLICY_TOLERANCE = 1e-9, 1e-7
@@ -140,10 +140,11 @@ class Replayer:
             stored = StoredPolicy.read(self._query, number)
             if stored.learner != engine.policy.version:
                 result.earlier_learner.append(number)
-            elif any(erasure.subject <= stored.through < erasure.entry for erasure in self._erasures):
+            elif used_erased_data(stored.through, self._erasures):
                 result.not_recomputable.append(number)
             else:
-                engine.adopt(again := engine.learn(stored.through), number)
+                earlier = updates_to_repeat(self._query, engine, self._erasures)
+                engine.adopt(again := engine.learn(stored.through, repeating=earlier), number)
                 for name in sorted({*again.state.parameters, *stored.parameters}):
                     ours, theirs = again.state.parameters[name], stored.parameters[name]
                     if ours.shape != theirs.shape or _differ(ours, theirs, POLICY_TOLERANCE).any():
@@ -200,7 +201,7 @@ class Replayer:
         ]
         if LoggedDecision(*rows[0][:SENT]).features is None:
             # Format 1 read availability from its own field alone, and took every index for a decision point.
-            engine.steps = Steps(min(engine.steps.size, 1.0), np.inf)
+            engine.steps = Steps(min(engine.steps.size, 1.0), np.inf, np.inf)
         else:
             said = zip(rows, contexts, strict=True)
             asked["available"] &= [is_available(study, each, row[SENT + 2]) for row, each in said]

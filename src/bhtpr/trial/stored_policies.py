@@ -1,5 +1,6 @@
 """Policies as the database holds them, whichever version of the learner made them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from bhtpr.engine.engine import Engine, Learned, limits_of
 from bhtpr.engine.policy import Parameters, Policy, State
 from bhtpr.study.spec import Study
 from bhtpr.trial.errors import StorageError
+from bhtpr.trial.standing import LoggedEvent
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.arrays import unpack
 
@@ -50,3 +52,18 @@ class StoredPolicy(NamedTuple):
                 f"A policy was made by bhtpr {self.version}, with a newer learner. Upgrade bhtpr."
             )
         return Learned(ProbabilityTable(first_study, ()), State(self.parameters), self.through)
+
+
+def used_erased_data(through: int, erasures: Sequence[LoggedEvent]) -> bool:
+    """Whether a policy that was learned up to this entry saw someone who has since been erased."""
+    return any(erasure.subject <= through < erasure.entry for erasure in erasures)
+
+
+def updates_to_repeat(query: sql.Query, engine: Engine, erasures: Sequence[LoggedEvent]) -> list[int]:
+    """The last entry of each update so far, if the next would otherwise inherit from an erased person."""
+    last = engine.in_force
+    inherits = last and type(last.policy) is type(engine.policy) and engine.policy.is_recursive
+    if not (last and inherits and used_erased_data(last.through, erasures)):
+        return []
+    made = sorted(query(sql.LEARNED_THROUGH).fetchall())
+    return [through for number, through in made if number <= engine.number]

@@ -135,18 +135,32 @@ class Watch:
 
     @cached_property
     def finished(self) -> np.ndarray:
-        """Those who went silent at the study's horizon. With timestamps, a tenth may have been missed."""
-        horizon, points = self.study.horizon, self.total()
-        if not horizon or self.study.columns.episode:
+        """Those who went silent when their latest episode had ended."""
+        if not len(self.rows):
             return np.zeros(len(self.names), bool)
+        return self._silent & ~self.withdrawn & (self._reached_horizon() | self._has_final_outcome())
+
+    @cached_property
+    def _in_latest_episode(self) -> np.ndarray:
+        return self.rows["episode"] == self._in_window(self.rows["episode"])[self._person, 0]
+
+    def _reached_horizon(self) -> np.ndarray:
+        """With timestamps, a tenth of the decision points may have been missed."""
+        rows, horizon = self._in_latest_episode, self.study.horizon or np.inf
+        points = self.total(rows)
         if step := self.engine.steps.size:
             first, last = np.full(len(points), np.inf), np.full(len(points), -np.inf)
-            np.minimum.at(first, self._person, times := self.rows["time"].astype(np.float64))
-            np.maximum.at(last, self._person, times)
+            np.minimum.at(first, self._person[rows], times := self.rows["time"][rows].astype(np.float64))
+            np.maximum.at(last, self._person[rows], times)
             points = np.round((last - first) / step) + 1
-        return (
-            self._silent & ~self.withdrawn & (points <= horizon) & (points >= horizon * (1 if step else 0.9))
-        )
+        return (points <= horizon) & (points >= horizon * (1 if step else 0.9))
+
+    def _has_final_outcome(self) -> np.ndarray:
+        """A 0 counts only if it stands alone, as an app may send one for each decision before the last."""
+        known = self._in_latest_episode & ~np.isnan(self.rows["outcome"])
+        alone = (self.total(known) == 1) & (self.total(self._in_latest_episode) > 1)
+        ended = alone | (self.total(known & (self.rows["outcome"] != 0)) > 0)
+        return ended & (self.study.reward.at == "episode_end")
 
     @cached_property
     def active(self) -> np.ndarray:

@@ -74,6 +74,7 @@ def follow(study: Study, sums: Sums | None, history: History, design: Design, sc
 
 class EffectLearner(Policy):
     borrows: ClassVar[Literal["never", "always", "if they agree"]]
+    is_recursive = False
 
     def __init__(self, study: Study, previous: Sequence[Log]) -> None:
         super().__init__(study, () if self.borrows == "never" else previous)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.cohort.timelines import NONE, link_rows, neighbours
+from bhtpr.kernels.cohort.timelines import NONE, least_gap, link_rows, neighbours
 from bhtpr.kernels.jit import allocating_kernel, inlined, kernel
 from bhtpr.kernels.sampling import choose
 
@@ -31,13 +31,14 @@ def _distance(
     count: int,
     window: np.ndarray,
     least_action: np.int64,
-    steps: tuple,
+    step: float,
+    longest_jump: float,
 ) -> int:
     """How far the `count`th row with at least `least_action` is from a new one, going on from its neighbour.
 
-    It stops at the window's length. `steps` is engine/windows.py's `Steps`.
+    It stops at the window's length.
     """
-    within, unit, (step, longest_jump) = window[1], window[2], steps
+    within, unit = window[1], window[2]
     time, far = new["time"], 0
     while count and row != NONE and far < within:
         gap, time = abs(rows[row].time - time), rows[row].time
@@ -64,9 +65,9 @@ def _is_full(
 ) -> bool:
     """Whether some window around a new row already holds its most rows with at least `least_action`.
 
-    `windows` has rows of (most, within, unit).
+    `windows` has rows of (most, within, unit), and `steps` is engine/windows.py's `Steps`.
     """
-    person = participants[new["participant"]]
+    person, (size, longest, single) = participants[new["participant"]], steps
     for index in range(len(windows)):
         window = windows[index]
         most, within = window[0], window[1]
@@ -75,11 +76,15 @@ def _is_full(
         if within == WHOLE_TRIAL:
             return True
         before, after = neighbours(rows, participants, new["participant"], new["time"])
+        step = size if least_gap(rows, person, before, after, new["time"]) < size * single else 0.0
         for later in range(most + 1):
-            ahead = _distance(new, rows, after, later, window, least_action, steps)
+            ahead = _distance(new, rows, after, later, window, least_action, step, longest)
             if ahead == within:
                 break
-            if ahead + _distance(new, rows, before, most - later, window, least_action, steps) < within:
+            if (
+                ahead + _distance(new, rows, before, most - later, window, least_action, step, longest)
+                < within
+            ):
                 return True
     return False
 
@@ -90,7 +95,7 @@ def mark_crowded(
 ) -> None:
     """Which new rows would make too many decision points in some window."""
     for index in range(len(new)):
-        found[index] = _is_full(new[index], rows, participants, windows, np.int64(0), (0.0, 0.0))
+        found[index] = _is_full(new[index], rows, participants, windows, np.int64(0), (0.0, 0.0, 0.0))
 
 
 @inlined

@@ -44,7 +44,14 @@ ROW = np.dtype(
 OUTCOME = np.dtype([("entry", np.int64), ("value", np.float64), ("row", np.int32), ("replaces", np.int32)])
 # `cursor` is the row that was last looked at, as the next search usually ends beside it.
 PARTICIPANT = np.dtype(
-    [("cursor", np.int32), ("decisions", np.int32), ("doses", np.int32), ("withdrawn", np.bool_)], align=True
+    [
+        ("least_gap", np.float64),  # between two of their rows; set at their first
+        ("cursor", np.int32),
+        ("decisions", np.int32),
+        ("doses", np.int32),
+        ("withdrawn", np.bool_),
+    ],
+    align=True,
 )
 
 
@@ -61,6 +68,16 @@ def neighbours(rows: np.ndarray, participants: np.ndarray, participant: int, tim
         before, after = after, rows[after].after
     participants[participant].cursor = before if before != NONE else after
     return before, after
+
+
+@inlined
+def least_gap(rows: np.ndarray, person: np.void, before: int, after: int, time: int) -> float:
+    """The participant's least gap, once they have a row at `time` between these two."""
+    gap = person["least_gap"] if person["decisions"] else math.inf
+    for row in (before, after):
+        if row != NONE:
+            gap = min(gap, abs(rows[row].time - time))
+    return gap
 
 
 @allocating_kernel
@@ -132,6 +149,7 @@ def link_rows(
             rows[row.before].after = index
         if row.after != NONE:
             rows[row.after].before = index
+        person.least_gap = least_gap(rows, person, row.before, row.after, row.time)
         person.cursor = index
         person.decisions += 1
         person.doses += row.action > 0
