@@ -117,9 +117,11 @@ def test_no_policy_can_leave_the_bounds(preferences, chance):
 @pytest.mark.parametrize("seed", range(5))
 def test_caps_bind_exactly_when_a_dose_would_break_one_in_any_order(seed):
     cohort, doses = Cohort(make_study("cap = [{doses = 2, within = 5}, {doses = 12}]")), np.zeros(60)
-    for time in np.random.default_rng(seed).permutation(60):
-        doses[time] = 1
-        doses[time] = np.convolve(doses, np.ones(5)).max() <= 2 and doses.sum() <= 12
+    times = np.random.default_rng(seed).permutation(60)
+    for count, time in enumerate(times, 1):
+        doses[time], asked = 1, np.sort(times[:count])
+        points = doses if 1 in np.diff(asked) else doses[asked]
+        doses[time] = np.convolve(points, np.ones(5)).max() <= 2 and doses.sum() <= 12
         batch = cohort.decide("a", time, HOME, draws=0.99)
         assert batch.actions[0] == batch.available[0] == doses[time]
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bhtpr import Study, wcls
+from bhtpr import InputError, Study, wcls
 from bhtpr.rehearsal import rehearse_once
 from bhtpr.rehearsal.design import TrialDesign, read_tables
 from bhtpr.rehearsal.trials import TrialSimulator
@@ -124,6 +124,19 @@ def test_outcomes_keep_their_kind_and_a_stated_effect_is_exact(kind):
     assert found.estimate == pytest.approx(0.15 * table["y"].std(), abs=3 * found.standard_error)
     for case in CASES:
         assert set(simulated(study, table, 20, case=case)["outcome"].drop_nulls()) <= set(table["y"])
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_an_effect_holds_on_average_where_some_people_have_no_room_for_it(stated):
+    study, rng = make_study(1, policy=FIXED), np.random.default_rng(0)
+    # Half of the people never fail. A dose adds 0.2 for the others, and so 0.1 on average.
+    table = make_pilot([[0, 0]], people=200, available=1)
+    chances = np.where(table["id"].rank("dense").to_numpy() % 2, 1, 0.5 + 0.2 * table["a"].to_numpy())
+    table = table.with_columns(y=1.0 * (rng.random(len(table)) < chances))
+    trials = [simulated(study, table, 1000, seed=seed, effect=0.1 if stated else None) for seed in range(10)]
+    assert np.mean([effect_in(rows).estimate for rows in trials]) == pytest.approx(0.1, abs=0.012)
+    with pytest.raises(InputError, match=r"0\.4 would take the mean outcome beyond"):
+        simulated(study, table, effect=0.4)
 
 
 @pytest.mark.parametrize("case", CASES)

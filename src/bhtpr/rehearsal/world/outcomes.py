@@ -15,17 +15,18 @@ TILTS = 0.5 * np.sinh(np.linspace(-8, 8, 321))
 class OutcomeFamily:
     def __init__(self, outcomes: np.ndarray, fitted: np.ndarray) -> None:
         """q is chosen so that draws at the `fitted` means are distributed as the `outcomes` were."""
-        self.values, counts = np.unique(outcomes, return_counts=True)
-        if len(self.values) > MOST_VALUES:
-            places = ((np.arange(MOST_VALUES) + 0.5) * len(outcomes) / MOST_VALUES).astype(int)
-            self.values, counts = np.unique(np.sort(outcomes)[places], return_counts=True)
+        self.values, counts = _support(outcomes)
         self.low, self.high = self.values[[0, -1]].tolist()
-        self._step = (self.high - self.low) / (MEANS - 1) or 1.0
-        self._places, shares = (self.values - self.low) / self._step, counts / counts.sum()
-        centred = self._places - shares @ self._places
-        self._exponents = np.outer(TILTS, centred / (np.sqrt(shares @ centred**2) or 1.0))
+        self._width, shares = self.high - self.low or 1.0, counts / counts.sum()
+        self._places = self._place(self.values)
+        centre = shares @ self._places
+        spread = np.sqrt(shares @ (self._places - centre) ** 2) or 1.0
+        self._exponents = np.outer(TILTS, (self._places - centre) / spread)
+        # Means lie closest near the centre, or a long tail would leave few where the outcomes are.
+        first, last = np.arcsinh((np.array([0, 1]) - centre) / spread)
+        self._means = centre + spread * np.sinh(np.linspace(first, last, MEANS))
 
-        below, above = np.divmod((fitted.clip(self.low, self.high) - self.low) / self._step, 1)
+        below, above = np.divmod(self._on_grid(fitted), 1)
         below = below.astype(int)
         weights = np.bincount(below, 1 - above, MEANS + 1) + np.bincount(below + 1, above, MEANS + 1)
         log_q = np.log(shares)
@@ -37,19 +38,37 @@ class OutcomeFamily:
 
     def draw(self, means: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """`draws` are two uniform numbers for each. One rounds the mean to the grid without bias."""
-        places = (
-            ((self.within(means) - self.low) / self._step + draws[0]).astype(np.int64).clip(max=MEANS - 1)
-        )
+        places = (self._on_grid(means) + draws[0]).astype(np.int64).clip(max=MEANS - 1)
         found = self._cumulative.searchsorted(places + draws[1], "right") - places * len(self.values)
         return self.values.take(found, mode="clip")
 
     def within(self, means: np.ndarray) -> np.ndarray:
         return means.clip(self.low, self.high)
 
+    def _place(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.low) / self._width
+
+    def _on_grid(self, means: np.ndarray) -> np.ndarray:
+        return np.interp(self._place(means), self._means, np.arange(MEANS))
+
     def _chances(self, log_q: np.ndarray) -> np.ndarray:
         """(means, values): for each mean on the grid, the mixture of the two nearest tilts that has it."""
         tilted = softmax(log_q + self._exponents, axis=1)
         reached = np.maximum.accumulate(tilted @ self._places)
-        below, above = np.divmod(np.interp(np.arange(MEANS), reached, np.arange(len(TILTS))), 1)
+        below, above = np.divmod(np.interp(self._means, reached, np.arange(len(TILTS))), 1)
         lower, upper = (tilted.take(below.astype(int) + step, 0, mode="clip") for step in (0, 1))
         return lower + above[:, None] * (upper - lower)
+
+
+def _support(outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """At most MOST_VALUES of the outcomes, and how many are nearest to each.
+
+    Half are even in rank, and half even in size, which keeps a long tail and so the variance.
+    """
+    values, counts = np.unique(outcomes, return_counts=True)
+    if len(values) <= MOST_VALUES:
+        return values, counts
+    by_rank = counts.cumsum().searchsorted(np.linspace(1, len(outcomes), MOST_VALUES // 2))
+    by_size = values.searchsorted(np.linspace(values[0], values[-1], MOST_VALUES // 2))
+    kept = values[np.union1d(by_rank, by_size)]
+    return kept, np.bincount(np.searchsorted((kept[1:] + kept[:-1]) / 2, values), counts)

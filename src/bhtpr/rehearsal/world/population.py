@@ -3,10 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
 from bhtpr.engine.policies.no_transfer import NoTransferPolicy
 from bhtpr.engine.policy import newcomers
 from bhtpr.engine.tables import FinishedStudy
+from bhtpr.errors import InputError
 from bhtpr.rehearsal.world.baseline import Baseline
 from bhtpr.rehearsal.world.cases import BASELINE_SHIFT
 from bhtpr.rehearsal.world.contexts import Contexts
@@ -15,6 +17,9 @@ from bhtpr.rehearsal.world.outcomes import OutcomeFamily
 from bhtpr.rehearsal.world.pilot import Pilot
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import range_of
+
+# Effects are fitted within the outcome's limits on this many rows, by at most this factor.
+MOST_ROWS, MOST_FACTOR = 2000, 10.0
 
 
 class Region(NamedTuple):
@@ -66,12 +71,42 @@ class Population:
             fitted += (effects * (pilot.log.action[:, None] == np.arange(1, study.n_actions))).sum(axis=1)
             fitted -= effects @ pilot.dose_shares
         self.outcomes = OutcomeFamily(pilot.outcome[pilot.scored], fitted[pilot.scored])
+        rows = np.flatnonzero(pilot.scored)
+        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_ROWS)).astype(int)]
+        self._terms, self._untreated = (
+            self.basis.terms(pilot.log.features[rows]),
+            (baseline.by_row - self.added)[rows],
+        )
+        for size in self.stated or ():
+            if self._factor(np.full(len(rows), size)) > MOST_FACTOR:
+                raise InputError(
+                    f"An effect of {size:g} would take the mean outcome beyond those of the previous study, "
+                    f"{self.outcomes.low:g} to {self.outcomes.high:g}. Give a smaller one."
+                )
         self.opposites = _opposites(pilot) if self.contexts.steered or self.contexts.is_chain else None
 
     def draw_world(self, rng: np.random.Generator) -> DrawnWorld:
         weights, wrong = rng.dirichlet(np.ones(self.pilot.n_participants)), self._draw_region(rng)
         effects = self.posterior.draw(rng) if self.stated is None else self.posterior.constant(self.stated)
-        return DrawnWorld(weights, effects, wrong)
+        return DrawnWorld(weights, self._allowing_for_limits(effects), wrong)
+
+    def _allowing_for_limits(self, effects: Effects) -> Effects:
+        """Where a mean is at the outcome's limit, a dose adds nothing. The other rows make up for that."""
+        wanted = self._terms @ effects.immediate
+        factors = [min(self._factor(each), MOST_FACTOR) for each in wanted.T]
+        return effects._replace(immediate=effects.immediate * factors)
+
+    def _factor(self, wanted: np.ndarray) -> float:
+        """By which these effects must grow to keep their total size within the limits, or infinity."""
+        untreated = self.outcomes.within(self._untreated)
+
+        def surplus(factor: float) -> float:
+            added = self.outcomes.within(untreated + factor * wanted) - untreated
+            return float(np.abs(added).sum() - np.abs(wanted).sum())
+
+        if not self.pilot.study.reward.is_immediate or surplus(1.0) >= -1e-9 * np.abs(wanted).sum():
+            return 1.0
+        return brentq(surplus, 1.0, MOST_FACTOR) if surplus(MOST_FACTOR) > 0 else np.inf
 
     def is_inert(self, world: DrawnWorld) -> bool:
         """Whether treatment changes nothing that a case could change."""
