@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bhtpr.analysis.final.analysis import Analysis
-from bhtpr.analysis.final.courses import NoRerunsError, check_unedited, course_of_export
 from bhtpr.analysis.final.data import TrialData
+from bhtpr.analysis.final.recordings import NoRerunsError, check_unedited, recording_of_export
 from bhtpr.analysis.final.reruns import (
     FEWEST_RERUNS,
     ConstantReruns,
@@ -18,8 +18,8 @@ from bhtpr.analysis.final.reruns import (
 )
 from bhtpr.core.checks import whole_number
 from bhtpr.engine.cohort import Cohort
-from bhtpr.engine.course import Course
 from bhtpr.engine.log import Log
+from bhtpr.engine.recording import Recording
 from bhtpr.engine.tables import read_previous
 from bhtpr.errors import InputError
 from bhtpr.experiments.threads import count_workers
@@ -67,8 +67,8 @@ def analyse(
     """
     stated = None if study is None else Study.of(study)
     is_own_export = isinstance(table, Cohort) or table is None
-    study, table, course = _sources(stated, table, db)
-    if course is not None and not (previous is None and probability is None):
+    study, table, recording = _sources(stated, table, db)
+    if recording is not None and not (previous is None and probability is None):
         raise InputError("A trial holds its own previous studies and probabilities. Leave those out.")
     plan = _plan(study, stated, moderators=moderators, controls=controls, numerator=numerator, scale=scale)
     count = None if reruns is None else whole_number(reruns, "reruns", 0, MAX_RERUNS)
@@ -79,11 +79,11 @@ def analyse(
     fixed = study.analysis or plan
     names = [*plan.moderators, *plan.controls, *fixed.moderators, *fixed.controls, *filter(None, [distal])]
     data = TrialData(study, table, probability, names, "The trial's export" if is_own_export else "")
-    if course is not None and not is_own_export:
-        check_unedited(course, data)
+    if recording is not None and not is_own_export:
+        check_unedited(recording, data)
     against = None if _listed(against) == ["fallback"] else against
     logs = [each.log for each in read_previous(study, previous)]
-    find_reruns = partial(_reruns, data, course, logs)
+    find_reruns = partial(_reruns, data, recording, logs)
     return Analysis(
         data, plan, find_reruns, options, lags=lags, distal=distal, against=against, is_frozen=db is not None
     )
@@ -91,28 +91,28 @@ def analyse(
 
 def _sources(
     study: Study | None, table: Any, db: "str | Path | Trial | None"
-) -> tuple[Study, Any, Course | None]:
-    """The study, its table, and the course of a trial or a cohort, which a table alone does not have."""
+) -> tuple[Study, Any, Recording | None]:
+    """The study, its table, and the recording of a trial or a cohort, which a table alone does not have."""
     if db is not None:
         return _of_trial(db, table)
     if isinstance(table, Cohort):
-        return table.study, table.export(), table.course()
+        return table.study, table.export(), table.recording()
     if study is None or table is None:
         raise InputError("Give a study file and a table, or a trial's database with --db.")
     return study, table, None
 
 
-def _of_trial(db: "str | Path | Trial", table: Any) -> tuple[Study, Any, Course]:
+def _of_trial(db: "str | Path | Trial", table: Any) -> tuple[Study, Any, Recording]:
     from bhtpr.trial import Trial
 
     if not isinstance(db, Trial):
         with Trial(db, keep_schedule=False, read_only=True) as trial:
             return _of_trial(trial, table)
     if table is not None:
-        return db.study, table, db.course()
+        return db.study, table, db.recording()
     # A running trial may log more decisions between these two readings.
-    exported, course = db.table(), db.course()
-    return db.study, exported, course.first(len(exported))
+    exported, recording = db.table(), db.recording()
+    return db.study, exported, recording.first(len(exported))
 
 
 def _plan(study: Study, stated: Study | None, **asked: Any) -> AnalysisPlan:
@@ -131,14 +131,14 @@ def _listed(values: Any) -> list:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
-def _reruns(data: TrialData, course: Course | None, previous: list[Log], most_work: float) -> Reruns:
+def _reruns(data: TrialData, recording: Recording | None, previous: list[Log], most_work: float) -> Reruns:
     if data.layout.kind != "export":
         return ConstantReruns(data)
     remedy = TRIAL_REMEDY
-    if course is None:
-        course, remedy = course_of_export(data, previous), EXPORT_REMEDY
-    if work_of(course) > most_work:
+    if recording is None:
+        recording, remedy = recording_of_export(data, previous), EXPORT_REMEDY
+    if work_of(recording) > most_work:
         raise NoRerunsError(
             f"Reruns of so large a trial take over half an hour. To make them, give --reruns {FEWEST_RERUNS}."
         )
-    return PolicyReruns(data, course, remedy)
+    return PolicyReruns(data, recording, remedy)

@@ -13,7 +13,7 @@ import httpx
 import psycopg
 from sqlalchemy import make_url
 
-KEY, MONITOR_KEY = "key-for-the-app", "key-for-watching"
+KEY, MONITOR_KEY = "key-for-the-app", "key-for-monitoring"
 
 
 def free_port():

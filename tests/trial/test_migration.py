@@ -89,7 +89,7 @@ def test_a_saved_trial_keeps_every_row_exports_the_same_replays_and_carries_on(d
 def test_the_previous_study_becomes_the_rows_that_its_table_gives(design, db):
     load(design, db)
     with Trial(db) as trial:
-        study, migrated = trial.study, trial._ledger.mirror().previous
+        study, migrated = trial.study, trial._ledger.replica().previous
     for ours, theirs in zip(migrated, read_previous(study, previous_of(design)), strict=True):
         for name in ("participant", "state", "available", "action", "ends"):
             np.testing.assert_equal(getattr(ours.log, name), getattr(theirs.log, name), err_msg=name)

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from bhtpr.engine import batches
-from bhtpr.engine.course import Change, Course
 from bhtpr.engine.engine import SECOND_OUTCOME, Engine, check_runnable, new_rows
 from bhtpr.engine.export import ContextTitles, context_column, decision_columns
 from bhtpr.engine.policy import Policy
+from bhtpr.engine.recording import Change, Recording
 from bhtpr.engine.summary import summary_of
 from bhtpr.engine.tables import log_notes, read_previous
 from bhtpr.engine.windows import what_is_wrong_with_time
@@ -154,9 +154,9 @@ class Cohort:
         frame = frame.hstack(list(self._context_columns(frame.columns)))
         return frame.cast({pl.Null: pl.String}).sort("participant", "time")
 
-    def course(self) -> Course:
+    def recording(self) -> Recording:
         """What `analyse` needs to run the policy again."""
-        return Course.of(self._engine, list(self._participants), self._changes)
+        return Recording.of(self._engine, list(self._participants), self._changes)
 
     def _note_change(self, through: int | None = None) -> None:
         engine = self._engine

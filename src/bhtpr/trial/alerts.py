@@ -11,9 +11,9 @@ import numpy as np
 from bhtpr.engine.engine import REASONS, Reason
 from bhtpr.kernels.cohort.deciding import FALLING_BACK, TREATING_NOBODY
 from bhtpr.kernels.cohort.timelines import NONE
-from bhtpr.trial import watching
+from bhtpr.trial import monitoring
+from bhtpr.trial.monitoring import HOUR, Monitor
 from bhtpr.trial.refusals import HOURS_KEPT
-from bhtpr.trial.watching import HOUR, Watch
 
 Alerts = Iterator[tuple[str, str]]
 
@@ -27,59 +27,62 @@ IDLE_HOURS, OVERDUE_MINUTES, NEW_LEARNER_DAYS = 48, 10, 30
 LOST_TRUST = 0.05
 
 
-def alerts_of(watch: Watch, summary: Mapping[str, Any], free_bytes: int | None) -> list[dict[str, str]]:
+def alerts_of(monitor: Monitor, summary: Mapping[str, Any], free_bytes: int | None) -> list[dict[str, str]]:
     found = [
-        *_updates(watch),
-        *_silence(watch),
-        *_skipped_points(watch),
-        *_missing_data(watch),
-        *_refusals(watch),
-        *_unusual_values(watch),
+        *_updates(monitor),
+        *_silence(monitor),
+        *_skipped_points(monitor),
+        *_missing_data(monitor),
+        *_refusals(monitor),
+        *_unusual_values(monitor),
         *_lost_trust(summary),
-        *_running(watch, free_bytes),
+        *_running(monitor, free_bytes),
     ]
     return [{"level": level, "message": message} for level, message in sorted(found)]
 
 
-def _updates(watch: Watch) -> Alerts:
-    engine, standing, every = watch.engine, watch.standing, watch.study.policy.update_every
+def _updates(monitor: Monitor) -> Alerts:
+    engine, trial_state, every = monitor.engine, monitor.trial_state, monitor.study.policy.update_every
     assert engine.in_force is not None
-    waiting = watch.rows["logged_at"][engine.log.count_rows(engine.in_force.through) :]
-    if standing.failure:
-        yield "red", f"The last update failed ({standing.failure}). Policy {standing.policy} stays in force."
-    elif len(waiting) >= every and watch.now - waiting[every - 1] > 60 * OVERDUE_MINUTES:
+    waiting = monitor.rows["logged_at"][engine.log.count_rows(engine.in_force.through) :]
+    if trial_state.failure:
+        yield (
+            "red",
+            f"The last update failed ({trial_state.failure}). Policy {trial_state.policy} stays in force.",
+        )
+    elif len(waiting) >= every and monitor.now - waiting[every - 1] > 60 * OVERDUE_MINUTES:
         yield "yellow", f"An update is overdue, by {len(waiting):,} decisions. Run: bhtpr trial update"
-    for each in standing.amendments:
-        if "learner" in json.loads(each.note) and watch.now - each.logged_at < NEW_LEARNER_DAYS * 24 * HOUR:
+    for each in trial_state.amendments:
+        if "learner" in json.loads(each.note) and monitor.now - each.logged_at < NEW_LEARNER_DAYS * 24 * HOUR:
             day = f"{datetime.fromtimestamp(each.logged_at, UTC):%Y-%m-%d}"
             when = f"on {day}, logged as amendment {each.subject}"
             change = f"The learner changed with an upgrade of bhtpr {when}"
             yield "yellow", f"{change}. Later policies use a new model. CHANGELOG.md has other new rules."
 
 
-def _people(watch: Watch, problem: str, words: str) -> Alerts:
-    if count := int(watch.problems[problem].sum()):
-        active = int(watch.active.sum())
+def _people(monitor: Monitor, problem: str, words: str) -> Alerts:
+    if count := int(monitor.problems[problem].sum()):
+        active = int(monitor.active.sum())
         level = "red" if count > max(active / 2, 1) else "yellow"
         yield level, f"{count:,} of {active:,} active participants {'has' if count == 1 else 'have'} {words}."
 
 
-def _silence(watch: Watch) -> Alerts:
-    hours = (watch.now - watch.rows["logged_at"][-1]) / HOUR if len(watch.rows) else 0
-    if hours > IDLE_HOURS and 0 < watch.problems[watching.SILENT].sum() == watch.active.sum():
+def _silence(monitor: Monitor) -> Alerts:
+    hours = (monitor.now - monitor.rows["logged_at"][-1]) / HOUR if len(monitor.rows) else 0
+    if hours > IDLE_HOURS and 0 < monitor.problems[monitoring.SILENT].sum() == monitor.active.sum():
         yield "yellow", f"No decision has been asked for in {hours:,.0f} hours: every phone is silent."
         return
-    yield from _people(watch, watching.SILENT, "been silent for much longer than usual")
-    if hours > watching.SILENT_HOURS and watch.first_weekend[0] == watch.rows["logged_at"][-1] / HOUR:
+    yield from _people(monitor, monitoring.SILENT, "been silent for much longer than usual")
+    if hours > monitoring.SILENT_HOURS and monitor.first_weekend[0] == monitor.rows["logged_at"][-1] / HOUR:
         yield "yellow", "No decision has been asked for since Friday. Check the app, unless weekends are off."
 
 
-def _skipped_points(watch: Watch) -> Alerts:
+def _skipped_points(monitor: Monitor) -> Alerts:
     """An index that never moves by one step is likely a clock, from which no next state can be learned."""
-    step, _, single = watch.engine.steps
-    recent = watch.rows[-RECENT:]
-    recent = recent[(recent["before"] != NONE) & (recent["before"] < len(watch.rows))]
-    gaps = recent["time"] - watch.rows["time"][recent["before"]]
+    step, _, single = monitor.engine.steps
+    recent = monitor.rows[-RECENT:]
+    recent = recent[(recent["before"] != NONE) & (recent["before"] < len(monitor.rows))]
+    gaps = recent["time"] - monitor.rows["time"][recent["before"]]
     if step and len(gaps) >= FEWEST_FOR_RED and gaps.min() >= single * step:
         yield (
             "yellow",
@@ -89,13 +92,17 @@ def _skipped_points(watch: Watch) -> Alerts:
         )
 
 
-def _missing_data(watch: Watch) -> Alerts:
-    lacking = watch.rows["reason"][watch.rows["available"]][-RECENT:] == REASONS.index(Reason.MISSING_CONTEXT)
+def _missing_data(monitor: Monitor) -> Alerts:
+    lacking = monitor.rows["reason"][monitor.rows["available"]][-RECENT:] == REASONS.index(
+        Reason.MISSING_CONTEXT
+    )
     if level := _level(lacking, MISSING_CONTEXT_SHARES):
         yield level, f"{lacking.sum()} of the last {len(lacking)} available decisions had missing context."
-    if level := _level(due := watch.lacks_outcome[watch.outcome_is_due][-RECENT:], MISSING_OUTCOME_SHARES):
+    if level := _level(
+        due := monitor.lacks_outcome[monitor.outcome_is_due][-RECENT:], MISSING_OUTCOME_SHARES
+    ):
         yield level, f"{due.sum()} of the last {len(due)} outcomes that were due are missing."
-    for alert in _people(watch, watching.NO_OUTCOMES, "most of their recent outcomes missing"):
+    for alert in _people(monitor, monitoring.NO_OUTCOMES, "most of their recent outcomes missing"):
         if level not in ("red", alert[0]):
             yield alert
 
@@ -107,24 +114,28 @@ def _level(troubled: np.ndarray, shares: dict[str, float]) -> str | None:
     return "yellow" if count > shares["yellow"] * len(troubled) else None
 
 
-def _refusals(watch: Watch) -> Alerts:
+def _refusals(monitor: Monitor) -> Alerts:
     by_field: Counter[str] = Counter()
-    for each in watch.refusals:
+    for each in monitor.refusals:
         by_field[each.field] += each.times
     if count := by_field.total():
-        answered = np.count_nonzero(watch.rows["logged_at"] > watch.now - HOURS_KEPT * HOUR)
+        answered = np.count_nonzero(monitor.rows["logged_at"] > monitor.now - HOURS_KEPT * HOUR)
         level = "red" if count >= max(FEWEST_FOR_RED, REFUSED_SHARE_FOR_RED * answered) else "yellow"
         causes = ", ".join(f"{times:,} for `{field}`" for field, times in by_field.most_common())
         yield level, f"{count:,} request(s) were refused in the last {HOURS_KEPT} hours: {causes}."
 
 
-def _unusual_values(watch: Watch) -> Alerts:
-    if wild := int(watch.recently_wild.sum()):
+def _unusual_values(monitor: Monitor) -> Alerts:
+    if wild := int(monitor.recently_wild.sum()):
         remedy = "Their influence is bounded. Correct any that is a fault."
         yield "yellow", f"{wild:,} wild outcome(s) lie far from all the rest. {remedy}"
-    yield from _people(watch, watching.CHANGED, "outcomes that are stuck, or far from their earlier ones")
-    yield from _people(watch, watching.MANY_DOSES, "had over twice as many doses in a week as most others")
-    yield from _people(watch, watching.NO_DOSES, f"had no dose in their last {watching.WINDOW} decisions")
+    yield from _people(monitor, monitoring.CHANGED, "outcomes that are stuck, or far from their earlier ones")
+    yield from _people(
+        monitor, monitoring.MANY_DOSES, "had over twice as many doses in a week as most others"
+    )
+    yield from _people(
+        monitor, monitoring.NO_DOSES, f"had no dose in their last {monitoring.WINDOW} decisions"
+    )
 
 
 def _lost_trust(summary: Mapping[str, Any]) -> Alerts:
@@ -141,10 +152,10 @@ def _lost_trust(summary: Mapping[str, Any]) -> Alerts:
         )
 
 
-def _running(watch: Watch, free_bytes: int | None) -> Alerts:
-    if watch.standing.pause == TREATING_NOBODY:
+def _running(monitor: Monitor, free_bytes: int | None) -> Alerts:
+    if monitor.trial_state.pause == TREATING_NOBODY:
         yield "yellow", "The trial is paused, so nobody is treated."
-    if watch.standing.pause == FALLING_BACK:
+    if monitor.trial_state.pause == FALLING_BACK:
         yield (
             "yellow",
             "The trial is paused with the fallback, so people are treated at its fixed probability.",

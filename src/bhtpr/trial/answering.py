@@ -1,4 +1,4 @@
-"""From requests to their answers and to the rows that would log them, on the log as a mirror has it."""
+"""From requests to their answers and to the rows that would log them, on the log as a replica has it."""
 
 import json
 import math
@@ -20,7 +20,7 @@ from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import ConflictError, NotFoundError, RequestError
 from bhtpr.trial.ids import appearance, check_newcomer
 from bhtpr.trial.messages import DecisionRequest, OutcomeRequest, Receipt, TrialDecision
-from bhtpr.trial.mirror import Mirror
+from bhtpr.trial.replica import Replica
 from bhtpr.trial.store import tables
 from bhtpr.trial.store.arrays import as_text
 from bhtpr.trial.store.statements import NewRows
@@ -35,21 +35,21 @@ class NewDecision(NamedTuple):
 
 
 class Answers:
-    """For requests about different participants. The mirror changes only in `apply`, once `rows` are stored.
+    """For requests about different participants. The replica changes only in `apply`, once `rows` are stored.
 
     `first_request` gives the context, availability and reason that were sent for the decision at an entry.
     """
 
     def __init__(
         self,
-        mirror: Mirror,
+        replica: Replica,
         seed: SecretSeed,
         requests: Sequence[DecisionRequest | OutcomeRequest],
         first_request: Callable[[int], Sequence[Any] | None],
     ) -> None:
-        self._mirror, self._seed, self._first_request = mirror, seed, first_request
-        self._study, self._log = mirror.standing.study, mirror.engine.log
-        self._entry, self._now = mirror.engine.last_entry, clock.time()
+        self._replica, self._seed, self._first_request = replica, seed, first_request
+        self._study, self._log = replica.trial_state.study, replica.engine.log
+        self._entry, self._now = replica.engine.last_entry, clock.time()
         self._new: list[NewDecision] = []
         self._new_rows, self._newcomers = new_rows(len(requests)), set[str]()
         self.rows = NewRows([], [], [])
@@ -66,17 +66,17 @@ class Answers:
         self._head = self._seal()
 
     def apply(self) -> list[Any]:
-        mirror = self._mirror
+        replica = self._replica
         if self.rows.participants:
-            mirror.enrol([(row["number"], row["name"]) for row in self.rows.participants])
+            replica.enrol([(row["number"], row["name"]) for row in self.rows.participants])
         if self._decided:
             self._log.add_decisions(self._decided)
-        mirror.add_outcomes([(row["entry"], row["decision"], row["reward"]) for row in self.rows.outcomes])
-        mirror.engine.last_entry, mirror.head = self._entry, self._head
+        replica.add_outcomes([(row["entry"], row["decision"], row["reward"]) for row in self.rows.outcomes])
+        replica.engine.last_entry, replica.head = self._entry, self._head
         return self.answers
 
     def _seal(self) -> Head:
-        head, tags = self._mirror.head, {row["number"]: row["tag"] for row in self.rows.participants}
+        head, tags = self._replica.head, {row["number"]: row["tag"] for row in self.rows.participants}
         rows = [(tables.decisions, row) for row in self.rows.decisions]
         rows += [(tables.outcomes, row) for row in self.rows.outcomes]
         for table, row in sorted(rows, key=lambda each: each[1]["entry"]):
@@ -91,15 +91,15 @@ class Answers:
 
     def _look_up(self, name: str, time: int) -> tuple[int | None, int]:
         """The participant's number in the engine, and their row at this time or NONE."""
-        if (person := self._mirror.by_name.get(name)) is not None:
+        if (person := self._replica.by_name.get(name)) is not None:
             return person, self._log.row_at(person, time)
-        for appearances in (self._mirror.appearances, self._newcomers):
-            check_newcomer(name, self._seed, appearances, self._mirror.erased_tags)
+        for appearances in (self._replica.appearances, self._newcomers):
+            check_newcomer(name, self._seed, appearances, self._replica.erased_tags)
         return None, NONE
 
     def _decide(self, place: int, request: DecisionRequest) -> TrialDecision | None:
         """The answer to a repeated request. A new one is put by for `_complete`."""
-        study, mirror, name, time = self._study, self._mirror, request.participant, self._time(request)
+        study, replica, name, time = self._study, self._replica, request.participant, self._time(request)
         person, logged = self._look_up(name, time)
         if logged != NONE:
             return self._repeat(request, logged)
@@ -115,23 +115,23 @@ class Answers:
         except ContextError as error:
             raise RequestError(f"context.{error.column}", f"Input {error.problem}") from None
         if is_new := person is None:
-            person = len(mirror.numbers) + len(self.rows.participants)
+            person = len(replica.numbers) + len(self.rows.participants)
             self._log.make_room(person + 1)
         assert person is not None
         entry, draw, index = self._entry + 1, self._seed.draw(name, time), len(self._new)
         row = self._new_rows[index]
         row["entry"], row["participant"], row["time"], row["logged_at"] = entry, person, time, self._now
         row["available"], row["draw"], row["utc_offset"] = available, draw, offset or 0
-        if mirror.engine.may_misfit(time) and mirror.engine.misfits(self._new_rows[index : index + 1])[0]:
-            refusal = RequestError if is_no_index(time, mirror.engine.steps) else ConflictError
+        if replica.engine.may_misfit(time) and replica.engine.misfits(self._new_rows[index : index + 1])[0]:
+            refusal = RequestError if is_no_index(time, replica.engine.steps) else ConflictError
             raise refusal("time", f"Input {what_is_wrong_with_time(study, time)}")
-        row["episode"], self._entry = mirror.episode_number(person, episode), entry
+        row["episode"], self._entry = replica.episode_number(person, episode), entry
         if is_new:
             self.rows.participants.append({"number": entry, "tag": self._seed.tag(name), "name": name})
             self._newcomers.add(appearance(name))
-        number = entry if is_new else mirror.numbers[person]
+        number = entry if is_new else replica.numbers[person]
         # Nothing more is collected about someone who has left.
-        withdrawn = number in mirror.standing.withdrawn
+        withdrawn = number in replica.trial_state.withdrawn
         stored = {
             "entry": entry,
             "participant": number,
@@ -142,7 +142,7 @@ class Answers:
             "sent_reason": None if withdrawn else request.unavailable_reason,
             "utc_offset": None if withdrawn else offset,
             "draw": draw,
-            "policy": mirror.engine.number,
+            "policy": replica.engine.number,
             "version": __version__,
             "logged_at": self._now,
         }
@@ -151,7 +151,7 @@ class Answers:
 
     def _complete(self) -> Decisions:
         rows = self._new_rows[: len(self._new)]
-        decided = self._mirror.engine.decide(rows, np.array([new.features for new in self._new], np.float64))
+        decided = self._replica.engine.decide(rows, np.array([new.features for new in self._new], np.float64))
         found = (self._new, rows, decided.features.tolist(), decided.probabilities.tolist())
         for new, row, features, probabilities in zip(*found, strict=True):
             self.answers[new.place] = answer = self._worded(row, features, probabilities)
@@ -223,7 +223,7 @@ class Answers:
         corrects, last = bool(row["last_outcome"] != NONE), float(row["outcome"])
         if corrects and reward == (None if math.isnan(last) else last):
             return Receipt(recorded=True, corrected=False)
-        if self._mirror.engine.is_second_outcome(np.array([logged]), np.array([reward], np.float64)):
+        if self._replica.engine.is_second_outcome(np.array([logged]), np.array([reward], np.float64)):
             raise ConflictError("reward", SECOND_OUTCOME)
         # SQLite would store -0.0 as 0.0, which has another seal.
         self._entry, reward = self._entry + 1, None if reward is None else reward + 0.0

@@ -13,12 +13,12 @@ from bhtpr.trial.chain import Head, digests_of
 from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import NotFoundError
 from bhtpr.trial.ids import appearance, check_newcomer
-from bhtpr.trial.standing import PAUSES, Standing, erased_appearances, events_after
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.arrays import pack
 from bhtpr.trial.store.database import Database, Writing
 from bhtpr.trial.store.statements import NewRows
 from bhtpr.trial.store.tables import Event, events, policies
+from bhtpr.trial.trial_state import PAUSES, TrialState, erased_appearances, events_after
 
 
 def policy_row(number: int, learned: Learned) -> dict[str, Any]:
@@ -51,11 +51,11 @@ def log_policy(query: sql.Query, row: dict[str, Any]) -> None:
 class EventWriter:
     def __init__(self, database: Database, study: Study, seed: SecretSeed) -> None:
         self._database, self._study, self._seed = database, study, seed
-        self._standing, self._seen = Standing(study), Head(0, "")
+        self._trial_state, self._seen = TrialState(study), Head(0, "")
 
     def pause_or_resume(self, kind: Event) -> None:
         with self._writing() as writing:
-            if PAUSES[kind] != self._standing.pause:
+            if PAUSES[kind] != self._trial_state.pause:
                 log_event(writing.run, kind)
 
     def withdraw(self, name: str) -> bool:
@@ -63,7 +63,7 @@ class EventWriter:
         tag = self._seed.tag(name)
         with self._writing() as writing:
             if found := writing.run(sql.PARTICIPANT, tag=tag).fetchone():
-                if found[1] is not None and found[0] not in self._standing.withdrawn:
+                if found[1] is not None and found[0] not in self._trial_state.withdrawn:
                     log_event(writing.run, Event.WITHDRAWAL, found[0])
                 return True
             self._check_newcomer(writing, name)
@@ -87,12 +87,12 @@ class EventWriter:
                     writing.run(statement, participant=number)
 
     def publish(
-        self, basis: Standing, learned: Learned | None, amendment: Mapping[str, Any] | None = None
+        self, basis: TrialState, learned: Learned | None, amendment: Mapping[str, Any] | None = None
     ) -> bool:
         """Log an amendment, the next policy or both, unless `basis` has gone out of date."""
         row = learned and policy_row(basis.policy + 1, learned)
         with self._writing() as writing:
-            if self._standing.basis_of_learning != basis.basis_of_learning:
+            if self._trial_state.basis_of_learning != basis.basis_of_learning:
                 return False
             if amendment:
                 log_event(writing.run, Event.AMENDMENT, len(basis.amendments) + 1, note=json.dumps(amendment))
@@ -107,14 +107,16 @@ class EventWriter:
     @contextmanager
     def _writing(self) -> Iterator[Writing]:
         with self._database.writing() as writing:
-            standing = self._standing if self._seen.is_in_log(writing.run) else Standing(self._study)
-            self._standing = standing = standing.after(events_after(writing.run, standing.last_event))
-            self._seen = Head.stored(writing.run, standing.last_event)
+            trial_state = self._trial_state if self._seen.is_in_log(writing.run) else TrialState(self._study)
+            self._trial_state = trial_state = trial_state.after(
+                events_after(writing.run, trial_state.last_event)
+            )
+            self._seen = Head.stored(writing.run, trial_state.last_event)
             yield writing
 
     def _check_newcomer(self, writing: Writing, name: str) -> None:
         everyone = writing.run(sql.EVERYONE).fetchall()
         erased = {tag for other, tag in everyone if other is None} | erased_appearances(
-            self._standing.erasures
+            self._trial_state.erasures
         )
         check_newcomer(name, self._seed, {appearance(other) for other, _ in everyone if other}, erased)

@@ -13,7 +13,7 @@ from bhtpr.study.spec import Study
 from bhtpr.trial.errors import StorageError, UpdateError, where_it_failed
 from bhtpr.trial.events import EventWriter
 from bhtpr.trial.ledger import Ledger
-from bhtpr.trial.standing import Standing
+from bhtpr.trial.trial_state import TrialState
 
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 60
@@ -23,7 +23,7 @@ log = logging.getLogger("bhtpr")
 
 
 class Updater:
-    """No lock on the database or the mirror is held while a policy is learned."""
+    """No lock on the database or the replica is held while a policy is learned."""
 
     def __init__(self, ledger: Ledger, events: EventWriter) -> None:
         self._ledger, self._events = ledger, events
@@ -33,41 +33,41 @@ class Updater:
         """The new policy's number."""
         with self._lock:
             while True:
-                engine, standing, through = self._ledger.snapshot()
-                if scheduled and not standing.study.policy.update_automatically:
+                engine, trial_state, through = self._ledger.snapshot()
+                if scheduled and not trial_state.study.policy.update_automatically:
                     return None
                 if only_if_due and engine.decisions_until_update() > 0:
                     return None
-                earlier = self._ledger.updates_to_repeat(engine, standing)
+                earlier = self._ledger.updates_to_repeat(engine, trial_state)
                 try:
                     learned = engine.learn(through, repeating=earlier)
                     # A policy that cannot answer must fail here, not at a decision.
                     engine.probabilities_by_state(learned)
                 except Exception as error:
                     self._events.log_failed_update(problem := where_it_failed(error))
-                    message = f"The update failed ({problem}). Policy {standing.policy} stays in force."
+                    message = f"The update failed ({problem}). Policy {trial_state.policy} stays in force."
                     raise UpdateError(message) from None
-                if self._publish(standing, learned):
-                    return standing.policy + 1
+                if self._publish(trial_state, learned):
+                    return trial_state.policy + 1
 
     def amend(self, changes: Mapping[str, Any], reason: str | None) -> tuple[int, Study]:
         """The amendment's number, and the study after it. A new method makes its first policy at once."""
         with self._lock:
             while True:
-                engine, standing, through = self._ledger.snapshot()
-                study, learned = amended(standing.study, changes), None
-                changed = differences(standing.study, study)
+                engine, trial_state, through = self._ledger.snapshot()
+                study, learned = amended(trial_state.study, changes), None
+                changed = differences(trial_state.study, study)
                 if "method" in changed:
                     learned = engine.learn(through, policy_class(study.policy.method)(study, engine.previous))
-                if self._publish(standing, learned, {"changes": changed, "reason": reason}):
-                    return len(standing.amendments) + 1, study
+                if self._publish(trial_state, learned, {"changes": changed, "reason": reason}):
+                    return len(trial_state.amendments) + 1, study
 
     def _publish(
-        self, basis: Standing, learned: Learned | None, note: Mapping[str, Any] | None = None
+        self, basis: TrialState, learned: Learned | None, note: Mapping[str, Any] | None = None
     ) -> bool:
         with self._ledger.lock:
             if published := self._events.publish(basis, learned, note):
-                self._ledger.mirror(learned and (basis.policy + 1, learned))
+                self._ledger.replica(learned and (basis.policy + 1, learned))
         return published
 
     def keep_schedule(self, stop: threading.Event) -> None:

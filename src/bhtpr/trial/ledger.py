@@ -1,4 +1,4 @@
-"""Logging decisions and outcomes, and keeping this process's mirror of the log in step."""
+"""Logging decisions and outcomes, and keeping this process's replica of the log in step."""
 
 import threading
 from collections import Counter
@@ -12,11 +12,11 @@ from bhtpr.trial.answering import Answers
 from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import StorageError, reading_stored_values
 from bhtpr.trial.messages import DecisionRequest, OutcomeRequest
-from bhtpr.trial.mirror import Mirror, previous_studies
-from bhtpr.trial.standing import Standing
+from bhtpr.trial.replica import Replica, previous_studies
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.database import HEALTH_SECONDS, Database
 from bhtpr.trial.stored_policies import updates_to_repeat
+from bhtpr.trial.trial_state import TrialState
 
 Requests = Sequence[DecisionRequest | OutcomeRequest]
 
@@ -27,31 +27,31 @@ class Ledger:
     def __init__(self, database: Database, study: Study, seed: SecretSeed) -> None:
         self._database, self._study, self._seed = database, study, seed
         self.lock = threading.RLock()
-        self._mirror: Mirror | None = None
+        self._replica: Replica | None = None
         self.previous: list[FinishedStudy] = []
         # Whether the last write found nothing new, so that the next may be worked out before taking the lock.
         self._alone = False
 
-    def mirror(self, learned: tuple[int, Learned] | None = None) -> Mirror:
+    def replica(self, learned: tuple[int, Learned] | None = None) -> Replica:
         """Brought up to date, which holds up no other process. The first call reads the whole log."""
         with self.lock, self._database.querying() as query, reading_stored_values():
             alone, self._alone = self._alone, False
-            if self._mirror is None:
+            if self._replica is None:
                 self.previous = previous_studies(self._study, query)
-                self._mirror = Mirror(self._study, self.previous)
-            self._mirror.catch_up(query, learned)
+                self._replica = Replica(self._study, self.previous)
+            self._replica.catch_up(query, learned)
             self._alone = alone
-            return self._mirror
+            return self._replica
 
-    def snapshot(self) -> tuple[Engine, Standing, int]:
-        """The engine, the standing and the last entry, at one moment."""
+    def snapshot(self) -> tuple[Engine, TrialState, int]:
+        """The engine, the trial's state and the last entry, at one moment."""
         with self.lock:
-            mirror = self.mirror()
-            return mirror.engine, mirror.standing, mirror.engine.last_entry
+            replica = self.replica()
+            return replica.engine, replica.trial_state, replica.engine.last_entry
 
-    def updates_to_repeat(self, engine: Engine, standing: Standing) -> list[int]:
+    def updates_to_repeat(self, engine: Engine, trial_state: TrialState) -> list[int]:
         with self._database.querying() as query:
-            return updates_to_repeat(query, engine, standing.erasures)
+            return updates_to_repeat(query, engine, trial_state.erasures)
 
     def check_health(self) -> None:
         if not self.lock.acquire(timeout=HEALTH_SECONDS):
@@ -77,9 +77,9 @@ class Ledger:
         ):
             return None
         try:
-            if self._mirror and self._alone:
-                answers = Answers(self._mirror, self._seed, requests, self._first_request)
-                if self._database.append(self._mirror.engine.last_entry, answers.rows):
+            if self._replica and self._alone:
+                answers = Answers(self._replica, self._seed, requests, self._first_request)
+                if self._database.append(self._replica.engine.last_entry, answers.rows):
                     return self._applied(answers)
             return None
         finally:
@@ -88,20 +88,20 @@ class Ledger:
     def _answer(self, requests: Requests) -> list[Any]:
         # After a long silence there may be much to read, which is better done before taking the lock.
         overtaken = self._alone
-        mirror = self._mirror if self._mirror and not overtaken else self.mirror()
+        replica = self._replica if self._replica and not overtaken else self.replica()
         self._alone = False
         with self._database.writing() as writing:
             with reading_stored_values():
-                overtaken |= mirror.catch_up(writing.run)
-            answers = Answers(mirror, self._seed, requests, self._first_request)
+                overtaken |= replica.catch_up(writing.run)
+            answers = Answers(replica, self._seed, requests, self._first_request)
             writing.insert(answers.rows)
         self._alone = not overtaken
         return self._applied(answers)
 
     def _applied(self, answers: Answers) -> list[Any]:
-        # An interruption must not leave half of them in the mirror.
-        mirror, self._mirror = self._mirror, None
-        found, self._mirror = answers.apply(), mirror
+        # An interruption must not leave half of them in the replica.
+        replica, self._replica = self._replica, None
+        found, self._replica = answers.apply(), replica
         return found
 
     def _first_request(self, entry: int) -> Sequence[Any] | None:

@@ -16,11 +16,11 @@ from bhtpr.study.spec import Study
 from bhtpr.trial.chain import Head, first_break
 from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import StorageError
-from bhtpr.trial.mirror import LoggedDecision, Mirror, previous_studies
-from bhtpr.trial.standing import LoggedEvent, events_after
+from bhtpr.trial.replica import LoggedDecision, Replica, previous_studies
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.tables import Event
 from bhtpr.trial.stored_policies import StoredPolicy, updates_to_repeat, used_erased_data
+from bhtpr.trial.trial_state import LoggedEvent, events_after
 
 # Another processor, or a sum taken in another order, rounds the last digits differently.
 DECISION_TOLERANCE, POLICY_TOLERANCE = 1e-9, 1e-7
@@ -74,7 +74,7 @@ class Replay:
 class Replayer:
     def __init__(self, study: Study, seed: SecretSeed, query: sql.Query) -> None:
         self._seed, self._query = seed, query
-        self._mirror = Mirror(study, previous_studies(study, query))
+        self._replica = Replica(study, previous_studies(study, query))
         self._events = events_after(query, 0)
         self._erasures = [event for event in self._events if event.kind == Event.ERASURE]
         # Entries that wait to be checked together, as no decision among them depends on another of them.
@@ -116,7 +116,7 @@ class Replayer:
         query, events = self._query, self._events[::-1]
         for low, high in sql.pages(query, 0, max(sql.last_entries(query))):
             between = {"low": low, "high": high}
-            self._mirror.enrol(query(sql.PARTICIPANTS_BETWEEN, **between).fetchall())
+            self._replica.enrol(query(sql.PARTICIPANTS_BETWEEN, **between).fetchall())
             found = [(row[0], DECISION, row) for row in query(sql.REQUESTS_BETWEEN, **between).fetchall()]
             found += [(row[0], OUTCOME, row) for row in query(sql.OUTCOMES_BETWEEN, **between).fetchall()]
             while events and events[-1].entry <= high:
@@ -127,13 +127,13 @@ class Replayer:
         if event.kind == Event.POLICY:
             yield from self._check_policy(event.subject)
         try:
-            self._mirror.follow(event)
+            self._replica.follow(event)
         except (*DAMAGE, StorageError):
             yield f"The event at entry {event.entry} is damaged."
-        self._result.amendments = len(self._mirror.standing.amendments)
+        self._result.amendments = len(self._replica.trial_state.amendments)
 
     def _check_policy(self, number: int) -> Iterator[str]:
-        engine, result = self._mirror.engine, self._result
+        engine, result = self._replica.engine, self._result
         if number != engine.number + 1:
             yield f"Policy {engine.number + 1} is missing."
         try:
@@ -150,7 +150,7 @@ class Replayer:
                     if ours.shape != theirs.shape or _differ(ours, theirs, POLICY_TOLERANCE).any():
                         yield f"Policy {number} (made by bhtpr {stored.version}) differs in its {name}."
                 result.policies += 1
-            engine.adopt(stored.restored(engine, self._mirror.first_study), number)
+            engine.adopt(stored.restored(engine, self._replica.first_study), number)
         except StorageError as error:
             yield str(error)
         except DAMAGE:
@@ -160,14 +160,14 @@ class Replayer:
         if self._decisions:
             yield from self._check_decisions(self._decisions)
         try:
-            self._mirror.add_outcomes(self._outcomes)
+            self._replica.add_outcomes(self._outcomes)
         except DAMAGE:
             yield f"An outcome in entries {self._outcomes[0][0]} to {self._outcomes[-1][0]} is damaged."
         self._decisions, self._outcomes, self._busy = [], [], set()
 
     def _check_decisions(self, rows: Sequence[Sequence[Any]]) -> Iterator[str]:
         try:
-            logged = self._mirror.decoded([row[:SENT] for row in rows])
+            logged = self._replica.decoded([row[:SENT] for row in rows])
             again = self._decide_again(rows, logged)
         except (*DAMAGE, AssertionError):
             if len(rows) == 1:
@@ -189,12 +189,12 @@ class Replayer:
             )
             self._result.decisions += index
             yield self._about(rows[index], "; ".join(problems))
-        self._mirror.engine.log.add_decisions(logged)
+        self._replica.engine.log.add_decisions(logged)
         self._result.decisions += len(rows)
 
     def _decide_again(self, rows: Sequence[Sequence[Any]], logged: Decisions) -> Decisions:
-        engine, study, asked = self._mirror.engine, self._mirror.first_study, logged.rows.copy()
-        contexts, names = [json.loads(row[SENT]) for row in rows], self._mirror.names
+        engine, study, asked = self._replica.engine, self._replica.first_study, logged.rows.copy()
+        contexts, names = [json.loads(row[SENT]) for row in rows], self._replica.names
         asked["available"] = [row[SENT + 1] for row in rows]
         asked["draw"] = [
             self._seed.draw(names[who], time) for who, time in asked[["participant", "time"]].tolist()
@@ -208,7 +208,11 @@ class Replayer:
         return engine.decide(asked, np.array(list(map(study.features_of, contexts)), np.float64))
 
     def _about(self, row: Sequence[Any], problem: str) -> str:
-        who = self._mirror.names[self._mirror.by_number[row[1]]] if row[1] in self._mirror.by_number else None
+        who = (
+            self._replica.names[self._replica.by_number[row[1]]]
+            if row[1] in self._replica.by_number
+            else None
+        )
         return f"The decision for participant {who!r} at time {row[2]} (entry {row[0]}) differs: {problem}."
 
 

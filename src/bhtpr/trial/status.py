@@ -13,31 +13,31 @@ from bhtpr.engine.tables import FinishedStudy
 from bhtpr.kernels.cohort.deciding import FALLBACK, FALLING_BACK, RUNNING
 from bhtpr.study.spec import Study
 from bhtpr.trial.alerts import alerts_of
+from bhtpr.trial.monitoring import Monitor
 from bhtpr.trial.store.statements import Query
 from bhtpr.trial.stored_policies import StoredPolicy
-from bhtpr.trial.watching import Watch
 
 MOST_POLICIES_PLOTTED = 100
 RECENTLY_USED = 500
 
 
-def status_of(watch: Watch, previous: Sequence[FinishedStudy], free_bytes: int | None) -> dict[str, Any]:
-    standing, rows, summary = watch.standing, watch.rows, summary_of(watch.engine, previous)
+def status_of(monitor: Monitor, previous: Sequence[FinishedStudy], free_bytes: int | None) -> dict[str, Any]:
+    trial_state, rows, summary = monitor.trial_state, monitor.rows, summary_of(monitor.engine, previous)
     counts = np.bincount(rows["reason"], minlength=len(REASONS)).tolist()
     fell_back = rows["available"] & np.isin(rows["reason"], list(map(REASONS.index, FALLBACKS)))
-    doses = watch.total(rows["action"] > 0)
-    _add_probabilities_in_use(watch, summary["states"])
+    doses = monitor.total(rows["action"] > 0)
+    _add_probabilities_in_use(monitor, summary["states"])
     return {
-        "name": watch.study.name,
-        "head": str(watch.head),
-        "paused": standing.pause != RUNNING,
-        "paused_with_fallback": standing.pause == FALLING_BACK,
-        "policy_made": _moment(standing.policy_made),
-        "participants": len(watch.names),
-        "active": int(watch.active.sum()),
-        "finished": int(watch.finished.sum()),
-        "withdrawn": len(standing.withdrawn),
-        "erased": len(standing.erasures),
+        "name": monitor.study.name,
+        "head": str(monitor.head),
+        "paused": trial_state.pause != RUNNING,
+        "paused_with_fallback": trial_state.pause == FALLING_BACK,
+        "policy_made": _moment(trial_state.policy_made),
+        "participants": len(monitor.names),
+        "active": int(monitor.active.sum()),
+        "finished": int(monitor.finished.sum()),
+        "withdrawn": len(trial_state.withdrawn),
+        "erased": len(trial_state.erasures),
         "decisions": len(rows),
         "available": int(rows["available"].sum()),
         "doses": int(doses.sum()),
@@ -46,29 +46,29 @@ def status_of(watch: Watch, previous: Sequence[FinishedStudy], free_bytes: int |
             for name, share in (("least", 0), ("median", 0.5), ("most", 1))
         },
         "outcomes": int((~np.isnan(rows["outcome"])).sum()),
-        "expected_outcomes": int(watch.expects_outcome.sum()),
-        "missing_outcomes": int(watch.lacks_outcome.sum()),
+        "expected_outcomes": int(monitor.expects_outcome.sum()),
+        "missing_outcomes": int(monitor.lacks_outcome.sum()),
         "fallbacks": int(fell_back.sum()),
         "reasons": dict(zip(REASONS[1:], counts[1:], strict=True)),
-        "refused": sum(each.times for each in watch.refusals),
-        "alerts": alerts_of(watch, summary, free_bytes),
+        "refused": sum(each.times for each in monitor.refusals),
+        "alerts": alerts_of(monitor, summary, free_bytes),
         "amendments": [
             {"number": each.subject, "made": _moment(each.logged_at), **json.loads(each.note)}
-            for each in standing.amendments
+            for each in trial_state.amendments
         ],
         **summary,
     }
 
 
-def _add_probabilities_in_use(watch: Watch, states: list[dict[str, Any]]) -> None:
+def _add_probabilities_in_use(monitor: Monitor, states: list[dict[str, Any]]) -> None:
     """What a pause puts in the policy's place, and the range of those that were lately drawn with."""
-    recent = np.flatnonzero(watch.rows["available"])[-RECENTLY_USED:]
-    places, chances = watch.rows["state"][recent], 1 - watch.engine.log.probabilities[recent, 0]
-    fallback = watch.engine.limits[FALLBACK]
-    paused = (fallback if watch.standing.pause == FALLING_BACK else np.eye(len(fallback))[0]).tolist()
+    recent = np.flatnonzero(monitor.rows["available"])[-RECENTLY_USED:]
+    places, chances = monitor.rows["state"][recent], 1 - monitor.engine.log.probabilities[recent, 0]
+    fallback = monitor.engine.limits[FALLBACK]
+    paused = (fallback if monitor.trial_state.pause == FALLING_BACK else np.eye(len(fallback))[0]).tolist()
     for state in states:
         state["recently_used"] = None
-        if watch.standing.pause != RUNNING:
+        if monitor.trial_state.pause != RUNNING:
             state["probabilities"] = paused
     for place in np.unique(places[places >= 0]).tolist():
         used = chances[places == place]
@@ -79,17 +79,19 @@ def _add_probabilities_in_use(watch: Watch, states: list[dict[str, Any]]) -> Non
         }
 
 
-def participants_of(watch: Watch) -> list[dict[str, Any]]:
+def participants_of(monitor: Monitor) -> list[dict[str, Any]]:
     """Everyone who has not been erased, by id."""
     columns = {
-        "id": watch.names,
-        "status": np.select([watch.withdrawn, watch.finished], ["withdrawn", "finished"], "active").tolist(),
-        "decisions": watch.total().tolist(),
-        "doses": watch.total(watch.rows["action"] > 0).tolist(),
-        "missing_outcomes": watch.total(watch.lacks_outcome).tolist(),
-        "last_seen": [None if np.isnan(seen) else _moment(seen) for seen in watch.last_seen],
+        "id": monitor.names,
+        "status": np.select(
+            [monitor.withdrawn, monitor.finished], ["withdrawn", "finished"], "active"
+        ).tolist(),
+        "decisions": monitor.total().tolist(),
+        "doses": monitor.total(monitor.rows["action"] > 0).tolist(),
+        "missing_outcomes": monitor.total(monitor.lacks_outcome).tolist(),
+        "last_seen": [None if np.isnan(seen) else _moment(seen) for seen in monitor.last_seen],
         "problems": [
-            [name for name, has in watch.problems.items() if has[at]] for at in range(len(watch.names))
+            [name for name, has in monitor.problems.items() if has[at]] for at in range(len(monitor.names))
         ],
     }
     return [dict(zip(columns, row, strict=True)) for row in sorted(zip(*columns.values(), strict=True))]

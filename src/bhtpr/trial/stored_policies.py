@@ -9,9 +9,9 @@ from bhtpr.engine.engine import Engine, Learned, limits_of
 from bhtpr.engine.policy import Parameters, Policy, State
 from bhtpr.study.spec import Study
 from bhtpr.trial.errors import StorageError
-from bhtpr.trial.standing import LoggedEvent
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.arrays import unpack
+from bhtpr.trial.trial_state import LoggedEvent
 
 
 class ProbabilityTable(Policy):

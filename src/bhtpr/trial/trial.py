@@ -15,9 +15,9 @@ import polars as pl
 from sqlalchemy import insert
 
 from bhtpr import __version__
-from bhtpr.engine.course import Change, Course
 from bhtpr.engine.engine import Engine, check_runnable
 from bhtpr.engine.loading import load_kernels
+from bhtpr.engine.recording import Change, Recording
 from bhtpr.engine.tables import log_notes, read_previous
 from bhtpr.errors import DAMAGE, InputError
 from bhtpr.files.archive import replacing
@@ -39,9 +39,9 @@ from bhtpr.trial.messages import (
     Receipt,
     TrialDecision,
 )
+from bhtpr.trial.monitoring import Monitor
 from bhtpr.trial.refusals import count_refusal, recent_refusals
 from bhtpr.trial.replay import Replay, Replayer
-from bhtpr.trial.standing import Standing, events_after
 from bhtpr.trial.status import activity_over_time, participants_of, status_of, trust_over_time
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store import tables
@@ -49,7 +49,7 @@ from bhtpr.trial.store.arrays import pack
 from bhtpr.trial.store.database import Database
 from bhtpr.trial.store.locating import locate, opened
 from bhtpr.trial.store.tables import Event
-from bhtpr.trial.watching import Watch
+from bhtpr.trial.trial_state import TrialState, events_after
 
 
 class Trial:
@@ -75,7 +75,7 @@ class Trial:
                 f"The study in {database.name} cannot be read{cause}. Restore a backup."
             ) from None
         self._schedule_wanted = keep_schedule
-        self.study = self._standing().study
+        self.study = self._trial_state().study
         self._set_up()
         _open_trials.add(self)
 
@@ -156,7 +156,7 @@ class Trial:
                 thread.start()
                 self._threads.append(thread)
             load_kernels()
-            self._ledger.mirror()
+            self._ledger.replica()
 
     def update(self, *, only_if_due: bool = False) -> int | None:
         """Learn from the log so far. Returns the new policy's number, or None if no update was due."""
@@ -170,7 +170,7 @@ class Trial:
         Give the keys that change, such as `bounds=(0.1, 0.9)`, or an edited copy of the study file.
         """
         if study is not None:
-            changes = changes_in_file(self._first_study, self._standing().study, Study.of(study)) | changes
+            changes = changes_in_file(self._first_study, self._trial_state().study, Study.of(study)) | changes
         number, self.study = self._updater.amend(changes, AmendmentRequest.of(reason=reason).reason)
         return number
 
@@ -201,13 +201,13 @@ class Trial:
 
     def status(self) -> dict[str, Any]:
         """Counts, alerts, the log's head, and each state's trust and probabilities, as plain values."""
-        with self._watching() as watch:
-            return self._status(watch)
+        with self._monitoring() as monitor:
+            return self._status(monitor)
 
     def participants(self) -> list[dict[str, Any]]:
         """Each participant's id, counts and problems: who is behind the alerts."""
-        with self._watching() as watch:
-            return participants_of(watch)
+        with self._monitoring() as monitor:
+            return participants_of(monitor)
 
     def check_health(self) -> None:
         """Raise StorageError if the database cannot be read, or decisions are failing or held up."""
@@ -218,11 +218,13 @@ class Trial:
         """The monitoring page's HTML, also written to `path` if one is given."""
         from bhtpr.report import monitoring
 
-        with self._watching() as watch, self._database.querying() as query:
-            status = self._status(watch)
+        with self._monitoring() as monitor, self._database.querying() as query:
+            status = self._status(monitor)
             states = [state["state"] for state in states_to_show(status)]
             trust = trust_over_time(self.study, query, status["policy"], states)
-            page = monitoring.render(status, self.study.action_names, activity_over_time(watch.rows), *trust)
+            page = monitoring.render(
+                status, self.study.action_names, activity_over_time(monitor.rows), *trust
+            )
         if path is not None:
             with replacing(self._output(path)) as draft:
                 draft.write_text(page, encoding="utf-8")
@@ -251,17 +253,17 @@ class Trial:
         with self._database.reading() as connection, reading_stored_values():
             return exported(self.study, connection)
 
-    def course(self) -> Course:
+    def recording(self) -> Recording:
         """What `analyse` needs to run the policy again."""
         with self._ledger.lock, reading_stored_values():
-            mirror, standing, changes = self._ledger.mirror(), Standing(self._first_study), []
+            replica, trial_state, changes = self._ledger.replica(), TrialState(self._first_study), []
             with self._database.querying() as query:
                 events, learned = events_after(query, 0), dict(query(sql.LEARNED_THROUGH).fetchall())
             for event in events:
-                standing = standing.after([event])
+                trial_state = trial_state.after([event])
                 through = learned[event.subject] if event.kind == Event.POLICY else None
-                changes.append(Change(event.entry, standing.study, standing.pause, through))
-            return Course.of(mirror.engine, mirror.names, changes)
+                changes.append(Change(event.entry, trial_state.study, trial_state.pause, through))
+            return Recording.of(replica.engine, replica.names, changes)
 
     def back_up(self, path: str | Path) -> str | None:
         """Copy a SQLite trial, even while it is being served. Returns the copy's head, if it has one."""
@@ -271,8 +273,8 @@ class Trial:
         with closing(locate(Path(path).absolute())) as copy, copy.querying() as query:
             return str(Head.stored(query))
 
-    def _status(self, watch: Watch) -> dict[str, Any]:
-        status = status_of(watch, self._ledger.previous, self._database.free_bytes())
+    def _status(self, monitor: Monitor) -> dict[str, Any]:
+        status = status_of(monitor, self._ledger.previous, self._database.free_bytes())
         return status | {"head": self._lasting(status["head"])}
 
     def _lasting(self, head: str | None) -> str | None:
@@ -280,17 +282,17 @@ class Trial:
         return None if self._database.is_copy else head
 
     @contextmanager
-    def _watching(self) -> Iterator[Watch]:
+    def _monitoring(self) -> Iterator[Monitor]:
         with self._database.querying() as query:
             refusals = recent_refusals(query)
         with reading_stored_values():
             with self._ledger.lock:
-                watch = Watch(self._ledger.mirror(), refusals)
-            yield watch
+                monitor = Monitor(self._ledger.replica(), refusals)
+            yield monitor
 
-    def _standing(self) -> Standing:
+    def _trial_state(self) -> TrialState:
         with self._database.querying() as query:
-            return Standing(self._first_study).after(events_after(query, 0))
+            return TrialState(self._first_study).after(events_after(query, 0))
 
     def _output(self, path: str | Path) -> Path:
         path = Path(path)

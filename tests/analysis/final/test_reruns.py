@@ -8,7 +8,7 @@ from scipy import stats
 from bhtpr import Cohort, InputError, Trial, analyse, mock_trial, rehearse
 from bhtpr.analysis.final import reruns
 from bhtpr.analysis.final.reruns import work_of
-from bhtpr.engine.course import Rerunner
+from bhtpr.engine.recording import Rerunner
 from tests.analysis.final.trials import cohort_of, study_of, table_of
 
 DERIVED = """
@@ -41,7 +41,7 @@ def test_a_rerun_is_the_trial_that_other_draws_would_have_made(method):
     def played(draws):
         cohort, left = Cohort(study, previous), iter(draws)
         irregular(cohort, lambda *asked: cohort.decide(*asked, next(left)), cohort.record_outcomes)
-        return cohort.course()
+        return cohort.recording()
 
     first, second = np.random.default_rng(1).random((2, 150))
     again, expected = Rerunner(played(first)).run(second), played(second).decisions
@@ -168,7 +168,7 @@ def test_refitting_finds_the_spread_of_repeated_trials_when_doses_build_up():
 @pytest.mark.parametrize(("fitting", "made"), [(25.5, 25), (18, None)])
 def test_a_large_trial_gets_fewer_reruns_but_always_its_bootstrap(monkeypatch, fitting, made):
     cohort = cohort_of(lambda _, __, recent: 2.5 * (recent - 0.5), 40, 36, 0)[0]
-    monkeypatch.setattr("bhtpr.analysis.final.reruns.WORK_UNASKED", fitting * work_of(cohort.course()))
+    monkeypatch.setattr("bhtpr.analysis.final.reruns.WORK_UNASKED", fitting * work_of(cohort.recording()))
     found = analyse(study_of(), cohort)
     assert found.main.intervals == "refitting bootstrap"
     assert (found.exact_test and len(found.exact_test.reruns)) == made

@@ -8,7 +8,6 @@ import numpy as np
 
 from bhtpr import __version__
 from bhtpr.analysis.final import bootstrap, missing
-from bhtpr.analysis.final.courses import NoRerunsError
 from bhtpr.analysis.final.data import TrialData
 from bhtpr.analysis.final.estimators import Sample, kind_of
 from bhtpr.analysis.final.findings import Fit, GroupEffect, Missingness, MissingShares, TermEffect
@@ -16,6 +15,7 @@ from bhtpr.analysis.final.fitting import fit_doses, fit_if_possible
 from bhtpr.analysis.final.learning import Learning, Variation, has_varied, learning
 from bhtpr.analysis.final.outcome_model import OutcomeModel
 from bhtpr.analysis.final.randomization import ExactTest, Score, exact_test
+from bhtpr.analysis.final.recordings import NoRerunsError
 from bhtpr.analysis.final.reruns import PolicyReruns, RerunOptions, Reruns, repeat_with_no_effect
 from bhtpr.analysis.final.terms import Terms, Variable, of_state
 from bhtpr.analysis.final.value import Value, other_probabilities, value_of_adapting

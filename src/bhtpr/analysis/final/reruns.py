@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bhtpr.analysis.final.courses import NoRerunsError, places_in
 from bhtpr.analysis.final.data import TrialData
+from bhtpr.analysis.final.recordings import NoRerunsError, places_in
 from bhtpr.analysis.means import ranks
-from bhtpr.engine.course import Course, Rerunner, Shift
 from bhtpr.engine.growing_log import Decisions
+from bhtpr.engine.recording import Recording, Rerunner, Shift
 from bhtpr.experiments.processes import Workers, one_thread
 from bhtpr.experiments.threads import progress_bar
 from bhtpr.kernels.cohort.deciding import FOLLOWED
@@ -37,21 +37,25 @@ class Randomization(NamedTuple):
     outcome: np.ndarray
 
 
-def work_of(course: Course) -> float:
-    updating = course.n_updates * (1 + len(course.names) / PEOPLE_FOR_AN_UPDATE)
-    return updating + len(course.decisions.rows) / ROWS_FOR_AN_UPDATE
+def work_of(recording: Recording) -> float:
+    updating = recording.n_updates * (1 + len(recording.names) / PEOPLE_FOR_AN_UPDATE)
+    return updating + len(recording.decisions.rows) / ROWS_FOR_AN_UPDATE
 
 
 class PolicyReruns:
     """The trial's own policy learns again from each rerun's actions."""
 
-    def __init__(self, data: TrialData, course: Course, remedy: str) -> None:
-        self.places, self._rerunner, self.work = places_in(course, data), Rerunner(course), work_of(course)
-        self.in_table = np.argsort(self.places)  # each row of the course, in the table
-        self.is_shareable = not any(change.own_policy for change in course.changes)
+    def __init__(self, data: TrialData, recording: Recording, remedy: str) -> None:
+        self.places, self._rerunner, self.work = (
+            places_in(recording, data),
+            Rerunner(recording),
+            work_of(recording),
+        )
+        self.in_table = np.argsort(self.places)  # each row of the recording, in the table
+        self.is_shareable = not any(change.own_policy for change in recording.changes)
         with one_thread():
-            again = self._rerunner.run(course.draws_for_logged_actions())
-        logged = course.decisions
+            again = self._rerunner.run(recording.draws_for_logged_actions())
+        logged = recording.decisions
         drawn = logged.rows["available"] | again.rows["available"]
         self.difference = float(np.abs(again.probabilities - logged.probabilities)[drawn].max(axis=1).mean())
         if self.difference > NEAR:

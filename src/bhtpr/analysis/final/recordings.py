@@ -1,4 +1,4 @@
-"""Finding a table's rows in its trial's course, or piecing that course together from an export."""
+"""Finding a table's rows in its trial's recording, or piecing that recording together from an export."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,10 @@ import polars as pl
 
 from bhtpr.analysis.final.data import TrialData
 from bhtpr.engine.batches import offsets_of
-from bhtpr.engine.course import Change, Course
 from bhtpr.engine.engine import REASONS, Reason, new_rows
 from bhtpr.engine.growing_log import Decisions
 from bhtpr.engine.log import Log
+from bhtpr.engine.recording import Change, Recording
 from bhtpr.errors import InputError
 from bhtpr.kernels.cohort.deciding import FALLING_BACK, RUNNING, TREATING_NOBODY
 from bhtpr.kernels.cohort.timelines import OUTCOME
@@ -25,9 +25,9 @@ class NoRerunsError(Exception):
     """The policy cannot be run again. The message says why, and what would allow it."""
 
 
-def places_in(course: Course, data: TrialData) -> np.ndarray:
-    """For each row of the table, its row in the course."""
-    rows, numbers = course.decisions.rows, {name: at for at, name in enumerate(course.names)}
+def places_in(recording: Recording, data: TrialData) -> np.ndarray:
+    """For each row of the table, its row in the recording."""
+    rows, numbers = recording.decisions.rows, {name: at for at, name in enumerate(recording.names)}
     people = np.array([numbers.get(name, MISSING) for name in data.names.tolist()])[data.log.participant]
     places = np.empty(len(people), np.int64)
     if len(people) == len(rows):
@@ -42,10 +42,10 @@ def places_in(course: Course, data: TrialData) -> np.ndarray:
     )
 
 
-def check_unedited(course: Course, data: TrialData) -> None:
+def check_unedited(recording: Recording, data: TrialData) -> None:
     """But for a spreadsheet's rounding."""
-    places = places_in(course, data)
-    rows, features, probabilities = (each[places] for each in course.decisions)
+    places = places_in(recording, data)
+    rows, features, probabilities = (each[places] for each in recording.decisions)
     log, sent = data.log, [at for at, each in enumerate(data.study.state) if each.column]
     pairs = {
         "probabilities": (probabilities, log.probabilities),
@@ -64,7 +64,7 @@ def check_unedited(course: Course, data: TrialData) -> None:
             )
 
 
-def course_of_export(data: TrialData, previous: Sequence[Log]) -> Course:
+def recording_of_export(data: TrialData, previous: Sequence[Log]) -> Recording:
     """An export does not say when outcomes came. Each is taken to come before the next decision or update."""
     if not all(map(data.table.has, LOGGED)) or (data.action == MISSING).any():
         raise NoRerunsError("The export has been edited, and lacks columns or values. Give the trial's --db.")
@@ -93,7 +93,7 @@ def course_of_export(data: TrialData, previous: Sequence[Log]) -> Course:
     for row in np.flatnonzero(updates | np.diff(pauses, prepend=RUNNING)).tolist():
         changes.append(Change(2 * row, data.study, int(pauses[row]), 2 * row if updates[row] else None))
     decisions = Decisions(rows, log.features[order], log.probabilities[order])
-    return Course(previous, data.names[by_id].tolist(), decisions, outcomes, changes)
+    return Recording(previous, data.names[by_id].tolist(), decisions, outcomes, changes)
 
 
 def _pauses(rows: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ import numpy as np
 from bhtpr.engine.engine import REASONS, Reason
 from bhtpr.engine.summary import wild_outcomes
 from bhtpr.kernels.cohort.timelines import NONE
-from bhtpr.trial.mirror import Mirror
 from bhtpr.trial.refusals import Refusals
+from bhtpr.trial.replica import Replica
 
 HOUR = 3600.0
 # A schedule is read from a participant's last WINDOW decisions, and from everyone's until they have FEWEST.
@@ -31,15 +31,15 @@ WILD, MANY_DOSES, NO_DOSES = "wild outcome", "many doses", "no doses"
 CHANGED, NO_CONTEXT = "outcomes changed", "missing context"
 
 
-class Watch:
-    """Make it while the mirror is locked. It can then be read while the log grows."""
+class Monitor:
+    """Make it while the replica is locked. It can then be read while the log grows."""
 
-    def __init__(self, mirror: Mirror, refusals: Sequence[Refusals]) -> None:
-        self.engine, self.standing, self.head = mirror.engine, mirror.standing, mirror.head
-        self.names, self.refusals, self.now = list(mirror.names), refusals, time.time()
-        self.study, self.rows = mirror.standing.study, mirror.engine.log.decisions.rows
-        self.withdrawn = np.isin(mirror.numbers, list(self.standing.withdrawn))
-        self._refused = np.isin(mirror.numbers, [each.participant for each in refusals])
+    def __init__(self, replica: Replica, refusals: Sequence[Refusals]) -> None:
+        self.engine, self.trial_state, self.head = replica.engine, replica.trial_state, replica.head
+        self.names, self.refusals, self.now = list(replica.names), refusals, time.time()
+        self.study, self.rows = replica.trial_state.study, replica.engine.log.decisions.rows
+        self.withdrawn = np.isin(replica.numbers, list(self.trial_state.withdrawn))
+        self._refused = np.isin(replica.numbers, [each.participant for each in refusals])
         self._person = self.rows["participant"]
 
     def total(self, counted: np.ndarray | None = None) -> np.ndarray:

@@ -27,7 +27,7 @@ class Change(NamedTuple):
     own_policy: type[Policy] | None = None
 
 
-class Course(NamedTuple):
+class Recording(NamedTuple):
     previous: Sequence[Log]
     names: Sequence[str]  # of the participants, by number
     decisions: Decisions  # in the order of their entries
@@ -35,14 +35,14 @@ class Course(NamedTuple):
     changes: Sequence[Change]  # the first makes the first policy
 
     @classmethod
-    def of(cls, engine: Engine, names: Sequence[str], changes: Sequence[Change]) -> "Course":
+    def of(cls, engine: Engine, names: Sequence[str], changes: Sequence[Change]) -> "Recording":
         log = engine.log
         decisions = Decisions(*(each.copy() for each in log.decisions))
         return cls(
             engine.previous, list(names), decisions, log.outcomes[: log.n_outcomes].copy(), list(changes)
         )
 
-    def first(self, count: int) -> "Course":
+    def first(self, count: int) -> "Recording":
         """With only this many decisions."""
         decisions = Decisions(*(each[:count] for each in self.decisions))
         return self._replace(decisions=decisions, outcomes=self.outcomes[self.outcomes["row"] < count])
@@ -62,15 +62,15 @@ class Course(NamedTuple):
 class Rerunner:
     """Contexts, availability before caps, and the timing of everything stay as they were logged."""
 
-    def __init__(self, course: Course) -> None:
-        self.course, rows = course, course.decisions.rows
+    def __init__(self, recording: Recording) -> None:
+        self.recording, rows = recording, recording.decisions.rows
         self._changes: dict[int, list[Change]] = {}
-        for change in course.changes:
+        for change in recording.changes:
             self._changes.setdefault(change.entry, []).append(change)
-        last = max(rows["entry"].max(initial=0), course.outcomes["entry"].max(initial=0))
-        learned = (change.through or 0 for change in course.changes)
-        cuts = sorted({*self._changes, *learned, *_dependencies(course), int(last)})
-        ends = (np.searchsorted(each["entry"], cuts, "right").tolist() for each in (rows, course.outcomes))
+        last = max(rows["entry"].max(initial=0), recording.outcomes["entry"].max(initial=0))
+        learned = (change.through or 0 for change in recording.changes)
+        cuts = sorted({*self._changes, *learned, *_dependencies(recording), int(last)})
+        ends = (np.searchsorted(each["entry"], cuts, "right").tolist() for each in (rows, recording.outcomes))
         self._cuts = list(zip(cuts, *ends, strict=True))
         self._policies: dict[int, Policy] = {}
 
@@ -79,14 +79,14 @@ class Rerunner:
 
     def run(self, draws: np.ndarray, shift: Shift | None = None) -> Decisions:
         """The decisions on these draws, with the outcomes that were logged for them."""
-        course, first = self.course, self.course.changes[0]
-        engine = Engine(first.study, course.previous, self._policy(first))
-        engine.log.make_room(len(course.names))
+        recording, first = self.recording, self.recording.changes[0]
+        engine = Engine(first.study, recording.previous, self._policy(first))
+        engine.log.make_room(len(recording.names))
         entries: dict[int, int] = {}  # this engine's entry at each of the trial's
         for cut, n_rows, n_outcomes in self._cuts:
             if n_rows > engine.log.n_rows:
                 self._decide(engine, slice(engine.log.n_rows, n_rows), draws)
-            if len(outcomes := course.outcomes[engine.log.n_outcomes : n_outcomes]):
+            if len(outcomes := recording.outcomes[engine.log.n_outcomes : n_outcomes]):
                 chosen = outcomes["row"].astype(np.int64)
                 engine.log_outcomes(chosen, outcomes["value"] + (shift(engine.log, chosen) if shift else 0.0))
             entries[cut] = engine.last_entry
@@ -99,7 +99,7 @@ class Rerunner:
         return engine.log.decisions
 
     def _decide(self, engine: Engine, new: slice, draws: np.ndarray) -> None:
-        logged = self.course.decisions
+        logged = self.recording.decisions
         rows, has_left = logged.rows[new].copy(), logged.rows["reason"][new] == WITHDRAWN
         rows["available"], rows["draw"] = (rows["reason"] != UNAVAILABLE) & ~has_left, draws[new]
         engine.decide_and_log(rows, logged.features[new].copy())
@@ -111,20 +111,21 @@ class Rerunner:
         """One for each version of the study, as it keeps what it made of the previous studies."""
         if (key := id(change.study)) not in self._policies:
             kind = change.own_policy or policy_class(change.study.policy.method)
-            self._policies[key] = kind(change.study, self.course.previous)
+            self._policies[key] = kind(change.study, self.recording.previous)
         return self._policies[key]
 
 
-def _dependencies(course: Course) -> list[int]:
+def _dependencies(recording: Recording) -> list[int]:
     """Entries after which a batch must end, as the next decision's derived features read that batch."""
-    study, rows = course.changes[0].study, course.decisions.rows
+    study, rows = recording.changes[0].study, recording.decisions.rows
     if not study.has_derived:
         return []
     logged = [(entry, who, True) for entry, who in rows[["entry", "participant"]].tolist()]
     if study.has_recent_outcome:
-        whose = rows["participant"][course.outcomes["row"]].tolist()
+        whose = rows["participant"][recording.outcomes["row"]].tolist()
         logged += [
-            (entry, who, False) for entry, who in zip(course.outcomes["entry"].tolist(), whose, strict=True)
+            (entry, who, False)
+            for entry, who in zip(recording.outcomes["entry"].tolist(), whose, strict=True)
         ]
     cuts, busy = [], set[int]()
     for entry, who, is_decision in sorted(logged):

@@ -15,11 +15,11 @@ from bhtpr.study.variables import MISSING
 from bhtpr.trial.chain import Head
 from bhtpr.trial.errors import StorageError
 from bhtpr.trial.ids import appearance
-from bhtpr.trial.standing import LoggedEvent, Standing, erased_appearances, events_after
 from bhtpr.trial.store import statements as sql
 from bhtpr.trial.store.arrays import as_text, from_texts, unpack
 from bhtpr.trial.store.tables import Event
 from bhtpr.trial.stored_policies import StoredPolicy
+from bhtpr.trial.trial_state import LoggedEvent, TrialState, erased_appearances, events_after
 
 _REASON_CODES = {reason: code for code, reason in enumerate(REASONS)}
 
@@ -49,7 +49,7 @@ def previous_studies(study: Study, query: sql.Query) -> list[FinishedStudy]:
     return [FinishedStudy.from_rows(study, name, unpack(arrays)) for _, name, arrays in rows]
 
 
-class Mirror:
+class Replica:
     """The engine numbers participants from 0, and the database by the entry of their first decision."""
 
     def __init__(self, study: Study, previous: Sequence[FinishedStudy]) -> None:
@@ -57,7 +57,7 @@ class Mirror:
         self._clear()
 
     def _clear(self) -> None:
-        self.standing = Standing(self.first_study)
+        self.trial_state = TrialState(self.first_study)
         self.engine = Engine(self.first_study, [each.log for each in self.previous])
         self.by_name: dict[str, int] = {}
         self.by_number: dict[int, int] = {}
@@ -73,7 +73,9 @@ class Mirror:
         last_event, *_ = lasts = sql.last_entries(query)
         since, last = self.engine.last_entry, max(lasts)
         events = (
-            events_after(query, self.standing.last_event) if last_event > self.standing.last_event else []
+            events_after(query, self.trial_state.last_event)
+            if last_event > self.trial_state.last_event
+            else []
         )
         if any(event.kind == Event.ERASURE for event in events) or not self.head.is_in_log(query):
             self._clear()
@@ -85,7 +87,7 @@ class Mirror:
             self.head = Head.stored(query, last)
         for event in events:
             self.follow(event)
-        if (number := self.standing.policy) != self.engine.number:
+        if (number := self.trial_state.policy) != self.engine.number:
             if not learned or learned[0] != number:
                 learned = number, StoredPolicy.read(query, number).restored(self.engine, self.first_study)
             self.engine.adopt(learned[1], number)
@@ -156,10 +158,10 @@ class Mirror:
 
     def follow(self, event: LoggedEvent) -> None:
         """All that an event does, except to put a policy in force."""
-        self.standing = self.standing.after([event])
-        self.engine.pause = self.standing.pause
+        self.trial_state = self.trial_state.after([event])
+        self.engine.pause = self.trial_state.pause
         if event.kind == Event.AMENDMENT:
-            self.engine.amend(self.standing.study)
+            self.engine.amend(self.trial_state.study)
         elif event.kind == Event.ERASURE:
             self.erased_tags |= erased_appearances([event])
         elif event.kind == Event.WITHDRAWAL and event.subject in self.by_number:

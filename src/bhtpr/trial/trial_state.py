@@ -28,7 +28,7 @@ class LoggedEvent(NamedTuple):
     logged_at: float
 
 
-class Standing(NamedTuple):
+class TrialState(NamedTuple):
     study: Study  # as amended
     last_event: int = 0
     policy: int = -1
@@ -39,16 +39,16 @@ class Standing(NamedTuple):
     erasures: tuple[LoggedEvent, ...] = ()
     amendments: tuple[LoggedEvent, ...] = ()
 
-    def after(self, events: Iterable[LoggedEvent]) -> "Standing":
-        standing = self
+    def after(self, events: Iterable[LoggedEvent]) -> "TrialState":
+        trial_state = self
         for event in events:
             try:
-                standing = standing._replace(last_event=event.entry, **standing._changes(event))
+                trial_state = trial_state._replace(last_event=event.entry, **trial_state._changes(event))
             except DAMAGE:
                 raise StorageError(
                     f"The event at entry {event.entry} is damaged. Restore a backup."
                 ) from None
-        return standing
+        return trial_state
 
     def _changes(self, event: LoggedEvent) -> dict[str, Any]:
         match event.kind:
