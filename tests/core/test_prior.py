@@ -189,4 +189,3 @@ def test_a_study_saved_in_format_1_opens():
     prior = Prior.load(Path(__file__).with_name("prior_format_1.npz"))
     assert prior.counts.toarray().tolist() == [[3, 1], [0, 0]]
     assert prior.reward_means.tolist() == [[2.5], [0]]
-    assert not prior.marks_endings

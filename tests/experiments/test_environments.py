@@ -42,7 +42,7 @@ def test_a_marked_ending_is_told_from_passing_through_the_same_observation():
     prior = bhtpr.Prior.from_transitions(task, [0, 0, 1], [0, 0, 0], [1, 1, 0], terminated=[0, 1, 0])
     assert prior.counts.toarray().tolist() == [[0, 1, 1], [1, 0, 0], [0, 0, 0]]
     with pytest.raises(bhtpr.InputError, match=r"Task\.for_environment"):
-        bhtpr.Prior.from_transitions(bhtpr.Task(2, 1), [0], [0], [1], terminated=[True])
+        bhtpr.Prior.from_transitions(bhtpr.Task(2, 1), [0, 1], [0, 0], [1, 0], terminated=[True, False])
 
 
 def test_an_environment_with_a_table_has_regret():
@@ -111,18 +111,56 @@ def test_what_cannot_be_simulated_is_named(world, method, message):
         bhtpr.simulate(world, method, runs=1)
 
 
-def test_no_ending_is_guessed_in_a_study_that_says_no_episode_ended(tmp_path):
+def next_states(env, study):
+    return bhtpr.Agent.for_environment(env, prior=study).prior.counts.indices.tolist()
+
+
+def without_a_table(env):
+    return gymnasium.wrappers.TransformReward(env, float)
+
+
+@pytest.mark.parametrize("n_states", [48, 49, None])
+def test_unmarked_logs_end_only_where_the_table_says(n_states):
     env = gymnasium.make("CliffWalking-v1", max_episode_steps=100)
-    task = bhtpr.Task.for_environment(env)
-    step = {"state": [36], "action": [0], "next_state": [24], "reward": [-1.0]}
-    logged = bhtpr.Prior.from_table(pl.DataFrame(step | {"terminated": [False]}), task)
-    logged.save(tmp_path / "logged.npz")
+    task = bhtpr.Task(n_states, 4) if n_states else bhtpr.Task.for_environment(env)
+    cut_short = bhtpr.Prior.from_transitions(task, [36], [0], [24])
+    assert next_states(env, cut_short) == [24]
+    with_the_goal = bhtpr.Prior.from_transitions(task, [35, 36], [2, 0], [47, 24])
+    assert next_states(env, with_the_goal) == [48, 24]
+
+
+def test_logs_that_cross_a_new_hole_did_not_end_there():
+    logs = bhtpr.Prior.from_transitions(bhtpr.Task(16, 4), [4, 5, 6], [2, 2, 2], [5, 6, 7])
+    assert next_states(lake(), logs) == [5, 6, 16]
+
+
+def test_logs_need_marks_where_no_table_tells():
+    env, step = without_a_table(lake()), pl.DataFrame({"state": [14], "action": [2], "next_state": [15]})
+    with pytest.raises(bhtpr.InputError, match="`terminated` column"):
+        bhtpr.Prior.from_table(step, bhtpr.Task.for_environment(env))
+    with pytest.raises(bhtpr.InputError, match="`terminated` column"):
+        bhtpr.simulate(env, bhtpr.BHTPR(), bhtpr.Prior.from_table(step, bhtpr.Task(16, 4)), runs=1)
+    marked = bhtpr.Prior.from_table(
+        step.with_columns(done=True), bhtpr.Task.for_environment(env), terminated="done"
+    )
+    assert next_states(env, marked) == [16]
+    assert next_states(env, bhtpr.Prior.from_policy([0] * 16, 4)) == []
+
+
+def test_a_study_with_a_state_for_ended_may_say_that_no_episode_ended():
+    env, step = without_a_table(lake()), ([0], [2], [1])
     earlier = bhtpr.Agent.for_environment(env)
-    earlier.observe(36, 0, 24, -1.0)
+    earlier.observe(0, 2, 1, 0.0)
+    marked = bhtpr.Prior.from_transitions(earlier.task, *step, terminated=[False])
+    for study in (
+        earlier.study,
+        marked,
+        bhtpr.Prior.from_transitions(bhtpr.Task(17, 4, terminal=[16]), *step),
+    ):
+        assert next_states(env, study) == [1]
 
-    def next_states(study):
-        return bhtpr.Agent.for_environment(env, prior=study).prior.counts.indices.tolist()
 
-    for study in (logged, bhtpr.Prior.load(tmp_path / "logged.npz"), earlier.study):
-        assert next_states(study) == [24]
-    assert next_states(bhtpr.Prior.from_table(pl.DataFrame(step), task)) == [48]
+def test_an_old_hole_is_not_taken_for_the_goal():
+    world = bhtpr.MDP.from_gymnasium(lake())
+    logs = bhtpr.Prior.from_transitions(world, [0], [2], [1], terminated=[True])
+    assert logs.counts.indices.tolist() == [1]

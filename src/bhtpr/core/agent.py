@@ -10,6 +10,7 @@ import numpy as np
 from bhtpr.core import checks, inspection, own_test
 from bhtpr.core.agent_file import CALL, DECIDE, END, FORMAT_VERSION, OBSERVE, WEIGH, SavedAgent, unpacked
 from bhtpr.core.assembly import assemble, has_weights, weights_shape
+from bhtpr.core.endings import EnvironmentTask
 from bhtpr.core.mdp import MDP
 from bhtpr.core.methods import Method, Mixture
 from bhtpr.core.prior import Prior
@@ -79,7 +80,7 @@ class Agent:
         test: own_test.WeightingRule | None = None,
     ) -> "Agent":
         """An agent for `Task.for_environment(env)`. A study may be ordinary logs of the observations."""
-        task = Task.for_environment(env)
+        task = EnvironmentTask(env)
         return cls(task, method, with_endings(prior, task), seed, test)
 
     def decide(self, state: int) -> Decision:

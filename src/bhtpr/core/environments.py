@@ -29,7 +29,14 @@ class NumberedEnv:
         """The next state, the reward, and whether the episode was cut short."""
         observation, reward, terminated, truncated, _ = self._env.step(self._actions.value(action))
         next_state = self._states.number(observation)
-        return self._task.ending(next_state) if terminated else next_state, reward, truncated
+        if terminated and not self._task.terminal[next_state]:
+            if not self._task.terminal[-1]:
+                raise InputError(
+                    f"An episode ended in state {next_state}, which the task does not call terminal. "
+                    "Add it to terminal, or use Task.for_environment."
+                )
+            next_state = self._task.n_states - 1
+        return next_state, reward, truncated
 
 
 def play_episode(

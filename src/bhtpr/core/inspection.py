@@ -80,13 +80,11 @@ def study_of(learner: Learner, task: Task) -> Prior:
     """The learner's own data."""
     counts = _matrix(learner, learner.edges["count"][: learner.status["n_edges"][0]])
     if task.rewards is not None:
-        return Prior(counts, marks_endings=True)
+        return Prior(counts)
     means, n_rewards, squares = (
         learner.rows[name].reshape(task.available.shape) for name in ("reward", "n_rewards", "squares")
     )
-    return Prior(
-        counts, reward_means=means, reward_counts=n_rewards, reward_squares=squares, marks_endings=True
-    )
+    return Prior(counts, reward_means=means, reward_counts=n_rewards, reward_squares=squares)
 
 
 def model_of(learner: Learner, task: Task) -> MDP:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bhtpr.core import checks
+from bhtpr.core.endings import logged_next_states
 from bhtpr.core.frozen import Frozen
 from bhtpr.core.mdp import MDP
 from bhtpr.core.outcomes import weighted_means
@@ -17,7 +18,7 @@ from bhtpr.core.task import Task
 from bhtpr.errors import InputError
 from bhtpr.files.archive import open_archive, save_archive
 
-FORMAT_VERSION = 2  # version 1 has no marks_endings
+FORMAT_VERSION = 1
 _OPTIONAL = ("policy", "proximal_rewards", "reward_means", "reward_counts", "reward_squares")
 _CACHED_POLICIES = 16
 
@@ -33,7 +34,6 @@ class Prior(Frozen):
     reward_means: np.ndarray | None
     reward_counts: np.ndarray | None
     reward_squares: np.ndarray | None
-    marks_endings: bool
 
     def __init__(
         self,
@@ -44,7 +44,6 @@ class Prior(Frozen):
         reward_means: Any = None,
         reward_counts: Any = None,
         reward_squares: Any = None,
-        marks_endings: bool = False,
     ) -> None:
         counts = pair_matrix(counts, "counts")
         shape = (counts.shape[1], counts.shape[0] // counts.shape[1])
@@ -78,7 +77,6 @@ class Prior(Frozen):
             reward_means=reward_means,
             reward_counts=reward_counts,
             reward_squares=reward_squares,
-            marks_endings=bool(marks_endings),
         )
 
     @classmethod
@@ -91,7 +89,6 @@ class Prior(Frozen):
             reward_means: (S, A) mean observed rewards.
             reward_counts: (S, A), how many rewards each mean is of; by default, one for each transition.
             reward_squares: (S, A) sums of squared deviations from those means; by default 0.
-            marks_endings: every step that ended an episode leads to a terminal state, so none is guessed.
         """
         return cls(counts, **options)
 
@@ -109,8 +106,8 @@ class Prior(Frozen):
     ) -> "Prior":
         """From parallel arrays with an entry for each logged step, or for `counts` equal steps.
 
-        A reward of NaN was not observed. A step marked `terminated` whose next state is not terminal leads to
-        the last state, as in `Task.for_environment`. `options` are `policy` or `proximal_rewards`.
+        A reward of NaN was not observed. With `Task.for_environment`, a step marked `terminated` leads to the
+        last state, "ended". `options` are `policy` or `proximal_rewards`.
         """
         task = _task_of(world)
         n_states, n_actions = task.n_states, task.n_actions
@@ -128,13 +125,11 @@ class Prior(Frozen):
         for name, column in columns.items():
             if column.shape != (n_steps,):
                 raise InputError(f"{name} has shape {column.shape}, but states has {n_steps} entries.")
-        if terminated is not None:
-            options["marks_endings"] = True
-            ends = columns["terminated"]
-            columns["next_states"] = columns["next_states"].copy()
-            columns["next_states"][ends] = [task.ending(state) for state in columns["next_states"][ends]]
+        next_states = logged_next_states(
+            task, columns["states"], columns["next_states"], columns.get("terminated")
+        )
         pairs = columns["states"] * n_actions + columns["actions"]
-        entries = (columns["counts"], (pairs, columns["next_states"]))
+        entries = (columns["counts"], (pairs, next_states))
         matrix = pair_matrix(sparse.coo_array(entries, shape=(n_states * n_actions, n_states)), "counts")
         if rewards is not None:
             options |= reward_moments(pairs, columns["rewards"], columns["counts"], (n_states, n_actions))
@@ -218,20 +213,16 @@ class Prior(Frozen):
         return self.optional_arrays() | to_arrays(self.counts)
 
     @classmethod
-    def from_arrays(
-        cls, arrays: Mapping[str, np.ndarray], n_states: int, marks_endings: bool = False
-    ) -> "Prior":
-        options = {name: arrays.get(name) for name in _OPTIONAL}
-        return cls(from_arrays(arrays, n_states), marks_endings=marks_endings, **options)
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], n_states: int) -> "Prior":
+        return cls(from_arrays(arrays, n_states), **{name: arrays.get(name) for name in _OPTIONAL})
 
     def save(self, path: str | Path) -> None:
-        header = {"n_states": self.n_states, "marks_endings": self.marks_endings}
-        save_archive(path, "prior", FORMAT_VERSION, header, self.to_arrays())
+        save_archive(path, "prior", FORMAT_VERSION, {"n_states": self.n_states}, self.to_arrays())
 
     @classmethod
     def load(cls, path: str | Path) -> "Prior":
         with open_archive(path, "prior", FORMAT_VERSION) as (header, arrays):
-            return cls.from_arrays(arrays, header["n_states"], header.get("marks_endings", False))
+            return cls.from_arrays(arrays, header["n_states"])
 
     def __repr__(self) -> str:
         return (

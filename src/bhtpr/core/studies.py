@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bhtpr.core.endings import UNKNOWN_ENDINGS, EnvironmentTask
 from bhtpr.core.prior import Prior, reward_moments
 from bhtpr.core.prior_policy import shares_of
 from bhtpr.core.task import Task
@@ -58,23 +59,25 @@ def aligned_counts(studies: tuple[Prior, ...], total: Prior) -> np.ndarray:
     return np.array([study.counts[cells.row, cells.col] for study in studies])
 
 
-def with_endings(prior: Studies, task: Task) -> Studies:
+def with_endings(prior: Studies, task: EnvironmentTask) -> Studies:
     """Logs over an environment's observations, fitted to its task, whose last state is "ended"."""
     if isinstance(prior, list | tuple):
         return [_with_endings(study, task) for study in as_studies(prior)]
     return _with_endings(prior, task) if isinstance(prior, Prior) else prior
 
 
-def _with_endings(study: Prior, task: Task) -> Prior:
-    """Unless the logs mark their endings, episodes ended in the states that they enter and never leave."""
-    ended = task.n_states - 1
-    if study.n_states != ended or study.n_actions != task.n_actions:
+def _with_endings(study: Prior, task: EnvironmentTask) -> Prior:
+    has_ended = study.n_states == task.n_states
+    if study.n_states != task.n_states - 1 or study.n_actions != task.n_actions:
         study.check_fits(task)
     steps = study.counts.tocoo()
-    if (steps.col == ended).any() or (study.marks_endings and study.n_states == task.n_states):
+    next_states = task.unmarked_next_states(steps.row // task.n_actions, steps.col)
+    # A study that has a state for "ended" and never reaches it says that no episode ended.
+    if has_ended and (next_states is None or np.array_equal(next_states, steps.col)):
         return study
-    left = np.bincount(steps.row // task.n_actions, steps.data, task.n_states) > 0
-    cells = (steps.row, np.where(left[steps.col], steps.col, ended))
+    if next_states is None:
+        raise InputError(UNKNOWN_ENDINGS)
+    cells = (steps.row, next_states)
     options: dict[str, Any] = {
         name: np.pad(values, [(0, task.n_states - study.n_states)] + [(0, 0)] * (values.ndim - 1))
         for name, values in study.optional_arrays().items()

@@ -68,19 +68,9 @@ class Task(Frozen):
     @classmethod
     def for_environment(cls, env: Any) -> "Task":
         """Learned rewards, a state for each observation of a Gymnasium environment, and "ended"."""
-        from bhtpr.core.spaces import Numbering
+        from bhtpr.core.endings import EnvironmentTask
 
-        ended = Numbering(env.observation_space).size
-        return cls(ended + 1, Numbering(env.action_space).size, terminal=[ended])
-
-    def ending(self, state: int) -> int:
-        """The terminal state that stands for an episode's ending in `state`: itself, or else the last."""
-        if not (self.terminal[state] or self.terminal[-1]):
-            raise InputError(
-                f"An episode ended in state {state}, which the task does not call terminal. "
-                "Add it to terminal, or use Task.for_environment."
-            )
-        return state if self.terminal[state] else self.n_states - 1
+        return EnvironmentTask(env)
 
     def __repr__(self) -> str:
         sizes = f"{self.n_states} states, {self.n_actions} actions"

@@ -8,12 +8,12 @@ import gymnasium
 import numpy as np
 
 from bhtpr.core.agent import Agent
+from bhtpr.core.endings import EnvironmentTask
 from bhtpr.core.environments import NumberedEnv
 from bhtpr.core.learner import Run
 from bhtpr.core.mdp import MDP
 from bhtpr.core.methods import Method, OptimalMix
 from bhtpr.core.studies import Studies, with_endings
-from bhtpr.core.task import Task
 from bhtpr.errors import InputError
 from bhtpr.experiments.own_agents import AgentFactory, OwnAgent, run_own_agent
 
@@ -26,7 +26,7 @@ class Environment:
     def __init__(self, source: EnvSource) -> None:
         self._source = source
         with closing(self._fresh()) as env:
-            self.task = Task.for_environment(env)
+            self.task = EnvironmentTask(env)
             self.n_states = self.task.n_states
             try:
                 self.table: MDP | None = MDP.from_gymnasium(env)
