@@ -47,7 +47,7 @@ def test_values_match_the_environments_own_table(name, options, n_states, horizo
     env = gymnasium.make(name, **options)
     world = MDP.from_gymnasium(env)
     assert (world.n_states, world.horizon) == (n_states, horizon)
-    compared = world.start > 0 if name == TAXI else ~world.terminal
+    compared = ~world.terminal
     expected = table_values(env.unwrapped.P, 0.97, 30)
     assert solve(world, 0.97, 30).values[compared] == pytest.approx(expected[compared], abs=1e-10)
 
@@ -70,7 +70,7 @@ def test_known_rewards_do_not_point_at_the_goal():
     assert lake.layout[6].tolist() == [1, 2]
     taxi = MDP.from_gymnasium(gymnasium.make(TAXI))
     assert taxi.rewards.max() <= 0
-    assert taxi.arrival_rewards[taxi.terminal].tolist() == [21] * 4
+    assert taxi.arrival_rewards[taxi.arrival_rewards != 0].tolist() == [21] * 4
 
 
 def test_a_state_entered_both_ways_gets_a_terminal_copy():
@@ -81,6 +81,33 @@ def test_a_state_entered_both_ways_gets_a_terminal_copy():
     world = MDP.from_gymnasium(TableEnv(table), start=0)
     assert world.terminal.tolist() == [False, False, True]
     assert solve(world, 1).values == pytest.approx([9, 11, 0])
+
+
+def test_taxi_is_over_once_the_passenger_is_delivered_unless_it_starts_there():
+    env = gymnasium.make(TAXI)
+    world = MDP.from_gymnasium(env)
+    delivered = [passenger == goal for *_, passenger, goal in map(env.unwrapped.decode, range(500))]
+    assert world.terminal.tolist() == delivered
+    with pytest.raises(InputError, match=r"state 20.*from_gymnasium\(env, start="):
+        world.replace(start=20)
+    expected = table_values(env.unwrapped.P, 1, 30)
+    assert solve(MDP.from_gymnasium(env, start=20), 1, 30).start_value == expected[20]
+    assert solve(world.replace(start=16), 1, 30).start_value == expected[16]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_start_gives_the_tables_value(seed):
+    rng = np.random.default_rng(seed)
+    table = {
+        state: {0: [(1.0, int(rng.integers(8)), rng.normal(), rng.random() < 0.3)]} for state in range(8)
+    }
+    world, expected = MDP.from_gymnasium(TableEnv(table), start=0), table_values(table, 1, 10)
+    for state in range(8):
+        if not world.terminal[state]:
+            moved = world.replace(start=state)
+        else:
+            moved = MDP.from_gymnasium(TableEnv(table), start=state)
+        assert solve(moved, 1, 10).start_value == pytest.approx(expected[state])
 
 
 def test_the_tightest_time_limit_is_the_horizon():

@@ -41,15 +41,20 @@ def world_arguments(core: Any, start: Any) -> dict[str, Any]:
     terminal = np.zeros(n_states, dtype=bool)
     terminal[outcomes.next_states[terminated]] = True
     terminal &= ~passed
+    # The table may also go on through a terminal state, from states that this start never reaches. A world
+    # cannot, so they are left out. In Taxi they are those where the passenger has been delivered already.
+    going_on = outcomes.where(~terminated & ~terminal[outcomes.states])
+    backwards = going_on._replace(states=going_on.next_states, next_states=going_on.states)
+    left_out = np.flatnonzero(reachable(backwards, terminal) & ~terminal)
+    terminal[left_out] = True
     redirected = terminated & passed[outcomes.next_states] & ~terminal[outcomes.states]
     copied, copy_numbers = np.unique(outcomes.next_states[redirected], return_inverse=True)
     outcomes.next_states[redirected] = n_states + copy_numbers
     terminal = np.append(terminal, np.ones(len(copied), dtype=bool))
     start = np.append(start, np.zeros(len(copied)))
-    return dynamics_and_rewards(outcomes, terminal, start, n_actions) | {
-        "layout": _layout(core, len(terminal)),
-        "name": name,
-    }
+    arguments = dynamics_and_rewards(outcomes, terminal, start, n_actions)
+    arguments["available"][left_out] = False
+    return arguments | {"layout": _layout(core, len(terminal)), "name": name}
 
 
 def _table_sizes(core: Any, name: str) -> tuple[int, int]:

@@ -126,7 +126,20 @@ class MDP(Frozen):
             raise InputError(
                 f"A world has no {min(unknown)!r} to replace. Choose from: {', '.join(arguments)}."
             )
-        return MDP(**arguments | changes)
+        world = MDP(**arguments | changes)
+        if "start" in changes:
+            world._check_start_is_described()
+        return world
+
+    def _check_start_is_described(self) -> None:
+        """A state that `from_gymnasium` left out has no actions, and no transition leads to it."""
+        left_out = (self.start > 0) & ~self.available.any(axis=1)
+        left_out[self.transitions.indices] = False
+        if left_out.any():
+            raise InputError(
+                f"The world says nothing about state {left_out.argmax()}, so it cannot start there. "
+                "If it is from Gymnasium, make it again with MDP.from_gymnasium(env, start=...)."
+            )
 
     def save(self, path: str | Path) -> None:
         arrays = {name: getattr(self, name) for name in _ARRAYS if getattr(self, name) is not None}
