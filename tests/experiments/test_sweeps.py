@@ -131,6 +131,23 @@ def test_results_of_different_settings_are_not_mixed(tmp_path, changes, message)
     assert_equals_simulate(SweepResults(tmp_path), settings)
 
 
+def test_an_edit_that_shows_in_one_late_run_is_noticed(tmp_path):
+    def study(edited_run):
+        def draw(world, rng):
+            run, _ = rng.bit_generator.seed_seq.spawn_key
+            return worlds.previous_study(world, rng, samples=3 if run == edited_run else 20)
+
+        return SETTINGS | {"priors": {"drawn": draw}}
+
+    sweep(**study(None), out=tmp_path)
+    with pytest.raises(InputError, match=r"'drawn' in 'grid', as drawn for run 11, has changed"):
+        sweep(**study(11) | {"runs": 14}, out=tmp_path)
+    assert_equals_simulate(SweepResults(tmp_path), study(None))
+    # No stored run saw this edit, so nothing is mixed.
+    later = study(12) | {"runs": 14}
+    assert_equals_simulate(sweep(**later, out=tmp_path), later)
+
+
 def test_a_file_is_known_by_its_contents(sweep_file, tmp_path):
     swept = sweep(sweep_file, out=tmp_path / "out")
     prior = bhtpr.Prior.from_table(tmp_path / "old.csv", worlds.gridworld(3))

@@ -64,6 +64,26 @@ def test_results_and_sweeps_open_and_unchanged_methods_resume(first, tmp_path):
         assert database.execute("PRAGMA user_version").fetchone() == (2,)
 
 
+def test_a_function_resumes_a_format_1_sweep_and_is_then_held_to_its_draws(tmp_path):
+    with tarfile.open(Path(__file__).with_name("drawn_sweep_format_1.tar.xz")) as archive:
+        (tmp_path / "runs.sqlite").write_bytes(archive.extractfile("runs.sqlite").read())
+    before = SweepResults(tmp_path).results("grid", "drawn").returns["bhtpr"]
+
+    def resume(edited_run):
+        def draw(world, rng):
+            run, _ = rng.bit_generator.seed_seq.spawn_key
+            return None if run == edited_run else worlds.previous_study(world, rng)
+
+        grid = {"grid": worlds.gridworld(3, slip=0.2)}
+        return bhtpr.sweep(grid, bhtpr.BHTPR(), {"drawn": draw}, out=tmp_path, episodes=4, runs=10)
+
+    with pytest.raises(bhtpr.InputError, match="has changed"):
+        resume(4)
+    np.testing.assert_array_equal(resume(None).results("grid", "drawn").returns["bhtpr"][:8], before)
+    with pytest.raises(bhtpr.InputError, match="run 7"):
+        resume(7)
+
+
 @pytest.mark.parametrize("method", [bhtpr.PolicyReuse(greediness=0), bhtpr.BHTPR(), bhtpr.Mixture()])
 def test_loading_does_not_depend_on_the_random_stream(method, tmp_path):
     world = worlds.gridworld(4, slip=0.3)

@@ -38,13 +38,14 @@ class PairedRun:
         # A plain 32-bit integer, which any library that a user's own agent calls will accept.
         self._agent_seed = int(np.random.SeedSequence(seed, spawn_key=(number, AGENT)).generate_state(1)[0])
 
-    def _prior(self) -> Studies:
+    def prior(self) -> Studies:
+        """Drawn at the first call."""
         with self._drawing:
             self._source = prior = draw_prior(self._source, self._seed, self.number)
             return prior
 
     def play(self, name: str, method: Method | AgentFactory, stop: np.ndarray, record_weights: bool) -> Run:
-        prior, world_rng = self._prior(), np.random.default_rng(self._world_seed)
+        prior, world_rng = self.prior(), np.random.default_rng(self._world_seed)
         world, episodes = self.world, self.episodes
         if isinstance(world, Environment):
             return world.run(name, method, prior, episodes, self._agent_seed, world_rng, stop, record_weights)

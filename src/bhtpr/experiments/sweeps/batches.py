@@ -11,7 +11,7 @@ import numpy as np
 from bhtpr.core.methods import Method
 from bhtpr.experiments.runs import PairedRun, weight_units
 from bhtpr.experiments.simulation import optimal_return
-from bhtpr.experiments.sweeps.plan import SweepPlan, SweepScenario
+from bhtpr.experiments.sweeps.plan import SweepPlan, SweepScenario, study_fingerprint
 
 # Long enough to hide the cost of sending and storing a batch, and short enough to lose without regret.
 BATCH_SECONDS = 0.5
@@ -31,6 +31,7 @@ class Played(NamedTuple):
     prior_name: str
     runs: list[Finished]
     weight_totals: dict[str, np.ndarray]
+    study_fingerprints: dict[int, str]
     optimum: float | None
     seconds: float
 
@@ -50,18 +51,20 @@ class RunBatch:
         began = time.perf_counter()
         finished = []
         totals: dict[str, np.ndarray] = {}
-        paired = None
+        studies, paired = {}, None
         for number, name in self.runs:
             if stop[0]:
                 break
             if paired is None or paired.number != number:
                 paired = PairedRun(scenario.world, scenario.source, self.episodes, self.seed, number)
+                if scenario.from_function:
+                    studies[number] = study_fingerprint(paired.prior())
             run = paired.play(name, self.methods[name], stop, record_weights=False)
             finished.append(Finished(name, number, run.returns, run.steps, run.mean_weights))
             if run.weights is not None:
                 totals[name] = totals.get(name, 0) + weight_units(run.weights)
         seconds = time.perf_counter() - began
-        return Played(scenario.world_name, scenario.prior_name, finished, totals, optimum, seconds)
+        return Played(scenario.world_name, scenario.prior_name, finished, totals, studies, optimum, seconds)
 
 
 class Batcher:

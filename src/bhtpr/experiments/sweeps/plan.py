@@ -18,6 +18,7 @@ from bhtpr.core.checks import takes_arguments
 from bhtpr.core.mdp import MDP
 from bhtpr.core.methods import BHTPR, FixedPolicy, Method
 from bhtpr.core.prior import Prior
+from bhtpr.core.studies import Studies
 from bhtpr.errors import InputError
 from bhtpr.experiments.recipes import Recipe
 from bhtpr.experiments.runs import PriorSource, draw_prior
@@ -27,7 +28,7 @@ Built = TypeVar("Built")
 SweepPrior = Prior | Recipe | Callable[[MDP, np.random.Generator], Prior] | None
 
 MAX_COMBINATIONS = 100_000
-# A function has no contents to compare, so it is known by what it draws for the first runs.
+# The draws that are tried before any work. A user's own function is also compared on every stored run.
 FINGERPRINTED_DRAWS = 5
 _WORLD_PARTS = (
     "transitions rewards arrival_rewards start terminal available horizon known_rewards reward_noise"
@@ -59,6 +60,11 @@ class SweepScenario:
     prior_name: str
     world: MDP
     source: PriorSource
+    from_function: bool
+
+    @property
+    def label(self) -> str:
+        return f"the previous study {self.prior_name!r} in {self.world_name!r}"
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,7 @@ class SweepPlan:
                     source = prior.source(world)
                 else:
                     source = partial(prior, world) if callable(prior) else prior
-                yield SweepScenario(world_name, prior_name, world, source)
+                yield SweepScenario(world_name, prior_name, world, source, callable(prior))
 
     def fingerprints(self) -> dict[str, str]:
         """By what each describes. Making them also tries every previous study in every world."""
@@ -95,20 +101,28 @@ class SweepPlan:
             recipe = self.priors[scenario.prior_name]
             # A file is known by its contents alone, so that it may move.
             settings = recipe.model_dump_json(exclude={"path"}) if isinstance(recipe, Recipe) else ""
-            place = f"the previous study {scenario.prior_name!r} in {scenario.world_name!r}"
             try:
-                prints[place] = settings + _digest(self._first_draws(scenario), _PRIOR_PARTS)
+                prints[scenario.label] = settings + _digest(self._first_draws(scenario), _PRIOR_PARTS)
             except InputError as error:
-                raise InputError(f"With {place}: {error}") from None
+                raise InputError(f"With {scenario.label}: {error}") from None
         return prints
 
     def _first_draws(self, scenario: SweepScenario) -> Iterator[Prior]:
         for run in range(FINGERPRINTED_DRAWS if callable(scenario.source) else 1):
             if (prior := draw_prior(scenario.source, self.seed, run)) is not None:
-                if not isinstance(prior, Prior):
-                    raise InputError("A sweep takes one study at a time. Give a list of them to simulate.")
+                prior = _one_study(prior)
                 prior.check_fits(scenario.world)
                 yield prior
+
+
+def _one_study(prior: Studies) -> Prior:
+    if not isinstance(prior, Prior):
+        raise InputError("A sweep takes one study at a time. Give a list of them to simulate.")
+    return prior
+
+
+def study_fingerprint(prior: Studies) -> str:
+    return _digest([] if prior is None else [_one_study(prior)], _PRIOR_PARTS)
 
 
 def fingerprint(method: Method) -> str:

@@ -6,6 +6,7 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +15,19 @@ import numpy as np
 from bhtpr.core.methods import method_from
 from bhtpr.errors import InputError
 from bhtpr.experiments.results import Results
-from bhtpr.experiments.runs import mean_of_units
+from bhtpr.experiments.runs import draw_prior, mean_of_units
 from bhtpr.experiments.simulation import describe
 from bhtpr.experiments.sweeps.batches import Played
-from bhtpr.experiments.sweeps.plan import SweepPlan, SweepScenario, fingerprint
+from bhtpr.experiments.sweeps.plan import SweepPlan, SweepScenario, fingerprint, study_fingerprint
 
 if TYPE_CHECKING:
     import polars as pl
 
 FORMAT_VERSION = 2
 FILE_NAME = "runs.sqlite"
+# The fingerprint of the study that a user's function drew for each run.
+_STUDIES = """CREATE TABLE studies (world TEXT, prior TEXT, run INTEGER, value TEXT,
+                      PRIMARY KEY (world, prior, run))"""
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE fingerprints (what TEXT PRIMARY KEY, value TEXT);
@@ -32,6 +36,7 @@ CREATE TABLE optima (world TEXT PRIMARY KEY, value REAL);
 CREATE TABLE runs (world TEXT, prior TEXT, method TEXT, run INTEGER, returns BLOB, steps BLOB,
                    mean_weights BLOB, PRIMARY KEY (world, prior, method, run));
 CREATE TABLE weights (world TEXT, prior TEXT, method TEXT, total BLOB, PRIMARY KEY (world, prior, method));
+{_STUDIES};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -64,7 +69,7 @@ def connect(folder: Path, *, writing: bool) -> Iterator[sqlite3.Connection]:
 
 
 def _upgrade(database: sqlite3.Connection) -> None:
-    """Give version 1's methods the settings added since, so that they resume. Its Mixture cannot."""
+    """Add `studies`. Give version 1's methods the newer settings, so that they resume. Its Mixture cannot."""
     stored = database.execute(
         "SELECT what, value FROM fingerprints WHERE what LIKE 'the method %'"
     ).fetchall()
@@ -73,6 +78,7 @@ def _upgrade(database: sqlite3.Connection) -> None:
             settings = json.loads(value)
             current = _RETIRED if settings["kind"] == "mixture" else fingerprint(method_from(settings))
             database.execute("REPLACE INTO fingerprints VALUES (?, ?)", (what, current))
+        database.execute(_STUDIES)
         database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
@@ -94,16 +100,16 @@ class Store:
                         "another name or folder. bhtpr.experiments.sweeps.SweepResults reads the old runs."
                     )
                 if fingerprints.get(what, stored) != stored:
-                    raise InputError(
-                        f"{folder} holds runs made with other settings: {what} has changed. "
-                        "Change it back, or use another folder."
-                    )
+                    raise _changed(folder, what)
             (stored_runs,) = database.execute("SELECT max(run) + 1 FROM runs").fetchone()
             if stored_runs > plan.runs:
                 raise InputError(
                     f"{folder} already holds {stored_runs} runs. Ask for at least that many, "
                     "or use another folder."
                 )
+            functions = {name: prior for name, prior in plan.priors.items() if callable(prior)}
+            for scenario in replace(plan, priors=functions).scenarios():
+                self._compare_draws(scenario, folder)
         outline = {
             "worlds": list(plan.worlds),
             "priors": list(plan.priors),
@@ -114,6 +120,21 @@ class Store:
         with database:
             database.executemany("REPLACE INTO fingerprints VALUES (?, ?)", fingerprints.items())
             database.execute("REPLACE INTO plan VALUES (0, ?)", [json.dumps(outline)])
+
+    def _compare_draws(self, scenario: SweepScenario, folder: Path) -> None:
+        """A function has no contents to compare, so it must draw again the study of every stored run."""
+        key = (scenario.world_name, scenario.prior_name)
+        query = (
+            "SELECT DISTINCT run, value FROM runs LEFT JOIN studies USING (world, prior, run) "
+            "WHERE world = ? AND prior = ? ORDER BY run"
+        )
+        with self._database as database:
+            for run, stored in database.execute(query, key).fetchall():
+                drawn = study_fingerprint(draw_prior(scenario.source, self._plan.seed, run))
+                if stored is None:  # Version 1 kept only the first draws, which have been compared.
+                    database.execute("INSERT INTO studies VALUES (?, ?, ?, ?)", (*key, run, drawn))
+                elif stored != drawn:
+                    raise _changed(folder, f"{scenario.label}, as drawn for run {run},")
 
     def count_finished(self) -> int:
         plan = self._plan
@@ -140,6 +161,10 @@ class Store:
         ]
         with self._database as database:
             database.executemany("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            database.executemany(
+                "REPLACE INTO studies VALUES (?, ?, ?, ?)",
+                [(*scenario, *drawn) for drawn in played.study_fingerprints.items()],
+            )
             if played.optimum is not None:
                 database.execute("REPLACE INTO optima VALUES (?, ?)", (played.world_name, played.optimum))
             for method, total in played.weight_totals.items():
@@ -208,6 +233,13 @@ class SweepResults:
 
     def __repr__(self) -> str:
         return f"SweepResults({str(self.folder)!r})"
+
+
+def _changed(folder: Path, what: str) -> InputError:
+    return InputError(
+        f"{folder} holds runs made with other settings: {what} has changed. "
+        "Change it back, or use another folder."
+    )
 
 
 def _weight_total(database: sqlite3.Connection, cell: tuple[str, str, str]) -> np.ndarray | None:
