@@ -10,7 +10,7 @@ from bhtpr.core import checks, methods
 from bhtpr.core.methods import Method
 from bhtpr.core.pair_matrix import row_sums
 from bhtpr.core.prior import Prior
-from bhtpr.core.prior_policy import shares_of
+from bhtpr.core.prior_policy import complete_policy
 from bhtpr.core.studies import Studies, aligned_counts, as_studies, pooled
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
@@ -69,10 +69,7 @@ def _fixed_policy(method: methods.FixedPolicy, task: Task) -> np.ndarray:
     if policy.shape == (task.n_actions,):
         policy = np.tile(policy, (task.n_states, 1))
     policy = checks.shaped(policy, "probabilities", task.available.shape)
-    policy = shares_of(checks.policy_matrix(policy, *policy.shape), task)
-    if (stuck := ~policy.any(axis=1) & ~task.terminal).any():
-        raise InputError(f"probabilities give no available action a chance in state {stuck.argmax()}.")
-    return policy
+    return complete_policy(checks.policy_matrix(policy, *policy.shape), task, "probabilities")
 
 
 def _followed(task: Task, method: Method, prior: Prior) -> tuple[np.ndarray, np.ndarray | float] | None:

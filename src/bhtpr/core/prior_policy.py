@@ -7,6 +7,7 @@ from bhtpr.core.model import Model
 from bhtpr.core.pair_matrix import row_sums
 from bhtpr.core.planning import optimum
 from bhtpr.core.task import Task
+from bhtpr.errors import InputError
 
 TIE = 1e-9
 
@@ -16,6 +17,14 @@ def shares_of(weights: np.ndarray, task: Task) -> np.ndarray:
     weights = weights * (task.available & ~task.terminal[:, None])
     totals = weights.sum(axis=1, keepdims=True)
     return weights / np.where(totals > 0, totals, 1.0)
+
+
+def complete_policy(weights: np.ndarray, task: Task, name: str) -> np.ndarray:
+    """`shares_of`, for a policy that must act in every state that is not terminal."""
+    policy = shares_of(weights, task)
+    if (stuck := ~policy.any(axis=1) & ~task.terminal).any():
+        raise InputError(f"{name}: no available action has a chance in state {stuck.argmax()}. Give it one.")
+    return policy
 
 
 def planned_policy(

@@ -11,13 +11,12 @@ from pydantic import Field, NonNegativeInt, StrictInt
 from bhtpr import worlds
 from bhtpr.core.checks import state_mask
 from bhtpr.core.mdp import MDP
-from bhtpr.core.methods import METHODS, Method, method_from
+from bhtpr.core.methods import METHODS, Method, Probability, method_from
 from bhtpr.core.prior import Prior
 from bhtpr.core.solve import solve
 from bhtpr.errors import InputError
 from bhtpr.experiments.runs import PriorSource
 from bhtpr.files.settings import Settings, did_you_mean, validate_settings
-from bhtpr.worlds.options import Probability
 
 PAPERS_CORRUPTION = {"gridworld": worlds.grid_corruption, "chainworld": worlds.chain_corruption}
 USUAL_CORRUPTED_SHARE = 0.3

@@ -11,9 +11,10 @@ from pydantic import Field
 from scipy import sparse
 
 from bhtpr.core.mdp import MDP
+from bhtpr.core.methods import Probability
 from bhtpr.core.solve import solve
 from bhtpr.worlds.grid import GOAL_REWARD, STEP_REWARD
-from bhtpr.worlds.options import Count, Discount, Probability, checked
+from bhtpr.worlds.options import Count, Discount, checked
 
 DISENGAGED, START = 0, 1
 REST, WORK = 0, 1

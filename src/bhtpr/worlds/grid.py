@@ -8,8 +8,9 @@ from pydantic import Field
 from scipy import sparse
 
 from bhtpr.core.mdp import MDP
+from bhtpr.core.methods import Probability
 from bhtpr.errors import InputError
-from bhtpr.worlds.options import Count, Probability, checked
+from bhtpr.worlds.options import Count, checked
 
 STEP_REWARD = -1.0
 GOAL_REWARD = 100.0

@@ -9,7 +9,6 @@ from pydantic import ConfigDict, Field, ValidationError, validate_call
 
 from bhtpr.errors import InputError
 
-Probability = Annotated[float, Field(ge=0, le=1)]
 Discount = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1)]
 

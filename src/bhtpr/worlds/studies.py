@@ -8,12 +8,13 @@ from scipy import sparse
 
 from bhtpr.core import checks
 from bhtpr.core.mdp import MDP
+from bhtpr.core.methods import Probability
 from bhtpr.core.prior import Prior
-from bhtpr.core.prior_policy import shares_of
+from bhtpr.core.prior_policy import complete_policy
 from bhtpr.errors import InputError
 from bhtpr.kernels.walks.logs import log_episodes
 from bhtpr.kernels.walks.samples import count_steps, sample_next_states
-from bhtpr.worlds.options import Probability, checked
+from bhtpr.worlds.options import checked
 
 MAX_SAMPLES = 50_000_000
 STEPS_WITHOUT_HORIZON = 1000
@@ -65,12 +66,13 @@ def logged_study(
     too_long = InputError(f"{episodes:,} episodes log more than {MAX_SAMPLES:,} steps. Lower episodes.")
     if episodes > MAX_SAMPLES:
         raise too_long
+    weights = world.available if policy is None else checks.policy_matrix(policy, *world.available.shape)
     steps = log_episodes(
         world.transitions.indptr,
         world.transitions.indices,
         world.transitions.data,
         world.terminal,
-        _behaviour(policy, world),
+        complete_policy(weights, world.task, "policy"),
         rng.choice(world.n_states, size=episodes, p=world.start),
         min(world.horizon or STEPS_WITHOUT_HORIZON, MAX_SAMPLES + 1),
         MAX_SAMPLES + 1,
@@ -79,14 +81,6 @@ def logged_study(
     if len(steps) > MAX_SAMPLES:
         raise too_long
     return _as_prior(world, steps, rng)
-
-
-def _behaviour(policy: Any, world: MDP) -> np.ndarray:
-    weights = world.available if policy is None else checks.policy_matrix(policy, *world.available.shape)
-    shares = shares_of(weights, world.task)
-    if (stuck := ~shares.any(axis=1) & ~world.terminal).any():
-        raise InputError(f"policy chooses no available action in state {stuck.argmax()}. Give it one.")
-    return shares
 
 
 def _as_prior(world: MDP, steps: np.ndarray, rng: np.random.Generator) -> Prior:

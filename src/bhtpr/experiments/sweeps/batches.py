@@ -18,7 +18,7 @@ BATCH_SECONDS = 0.5
 MAX_BATCH_RUNS = 500
 
 
-class Finished(NamedTuple):
+class FinishedRun(NamedTuple):
     method: str
     run: int
     returns: np.ndarray
@@ -26,10 +26,10 @@ class Finished(NamedTuple):
     mean_weights: np.ndarray | None
 
 
-class Played(NamedTuple):
+class BatchResult(NamedTuple):
     world_name: str
     prior_name: str
-    runs: list[Finished]
+    runs: list[FinishedRun]
     weight_totals: dict[str, np.ndarray]
     study_fingerprints: dict[int, str]
     optimum: float | None
@@ -46,7 +46,7 @@ class RunBatch:
     seed: int
     needs_optimum: bool
 
-    def play(self, scenario: SweepScenario, stop: np.ndarray) -> Played:
+    def play(self, scenario: SweepScenario, stop: np.ndarray) -> BatchResult:
         optimum = optimal_return(scenario.world) if self.needs_optimum else None
         began = time.perf_counter()
         finished = []
@@ -60,11 +60,13 @@ class RunBatch:
                 if scenario.from_function:
                     studies[number] = study_fingerprint(paired.prior())
             run = paired.play(name, self.methods[name], stop, record_weights=False)
-            finished.append(Finished(name, number, run.returns, run.steps, run.mean_weights))
+            finished.append(FinishedRun(name, number, run.returns, run.steps, run.mean_weights))
             if run.weights is not None:
                 totals[name] = totals.get(name, 0) + weight_units(run.weights)
         seconds = time.perf_counter() - began
-        return Played(scenario.world_name, scenario.prior_name, finished, totals, studies, optimum, seconds)
+        return BatchResult(
+            scenario.world_name, scenario.prior_name, finished, totals, studies, optimum, seconds
+        )
 
 
 class Batcher:
@@ -86,8 +88,8 @@ class Batcher:
                 needs_optimum = runs[0][0] == 0
                 yield scenario, RunBatch(runs, methods, plan.episodes, plan.seed, needs_optimum)
 
-    def notice(self, played: Played) -> None:
-        if (played.world_name, played.prior_name) == self._current:
-            affordable = int(len(played.runs) * BATCH_SECONDS / max(played.seconds, 1e-6))
+    def resize(self, result: BatchResult) -> None:
+        if (result.world_name, result.prior_name) == self._current:
+            affordable = int(len(result.runs) * BATCH_SECONDS / max(result.seconds, 1e-6))
             # Growth is gradual, because the next method may be far slower than the last.
-            self._size = max(1, min(affordable, 4 * len(played.runs), MAX_BATCH_RUNS))
+            self._size = max(1, min(affordable, 4 * len(result.runs), MAX_BATCH_RUNS))

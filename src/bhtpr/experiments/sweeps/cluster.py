@@ -12,7 +12,7 @@ import numpy as np
 
 from bhtpr import __version__
 from bhtpr.errors import BhtprError, InputError, require
-from bhtpr.experiments.sweeps.batches import Played, RunBatch
+from bhtpr.experiments.sweeps.batches import BatchResult, RunBatch
 from bhtpr.experiments.sweeps.plan import SweepScenario
 
 CONNECT_SECONDS = 10
@@ -37,7 +37,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
 
 
 def run_on_cluster(
-    client: Any, batches: Iterable[tuple[SweepScenario, RunBatch]], collect: Callable[[Played], None]
+    client: Any, batches: Iterable[tuple[SweepScenario, RunBatch]], collect: Callable[[BatchResult], None]
 ) -> None:
     distributed = require("distributed", "cluster")
     if not client.nthreads():
@@ -60,8 +60,8 @@ def run_on_cluster(
             if not assigned:
                 return
             finished = finishing.next_batch()
-            for future, played in zip(finished, client.gather(finished), strict=True):
-                collect(played)
+            for future, result in zip(finished, client.gather(finished), strict=True):
+                collect(result)
                 del assigned[future]
     except (distributed.KilledWorker, CancelledError, OSError) as error:
         raise BhtprError(
@@ -96,7 +96,7 @@ def _hold(scenario: _Sealed) -> _Sealed:
     return scenario
 
 
-def _play(batch: _Sealed, scenario: _Sealed, version: str) -> Played:
+def _play(batch: _Sealed, scenario: _Sealed, version: str) -> BatchResult:
     if version != __version__:
         raise InputError(f"A worker has bhtpr {__version__} and the client {version}. Install one on both.")
     return batch.contents.play(scenario.contents, np.zeros(1, dtype=np.bool_))

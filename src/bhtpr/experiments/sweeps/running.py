@@ -9,7 +9,7 @@ from typing import Any
 from bhtpr.core.mdp import MDP
 from bhtpr.core.methods import Method
 from bhtpr.errors import InputError
-from bhtpr.experiments.sweeps.batches import Batcher, Played
+from bhtpr.experiments.sweeps.batches import Batcher, BatchResult
 from bhtpr.experiments.sweeps.cluster import connected, run_on_cluster
 from bhtpr.experiments.sweeps.file import read_plan
 from bhtpr.experiments.sweeps.plan import SweepPrior, checked_plan
@@ -58,10 +58,10 @@ def sweep(
         store.begin(fingerprints, folder)
         batches = Batcher(plan, store.unfinished)
 
-        def collect(played: Played) -> None:
-            store.add(played)
-            batches.notice(played)
-            advance(len(played.runs))
+        def collect(result: BatchResult) -> None:
+            store.add(result)
+            batches.resize(result)
+            advance(len(result.runs))
 
         with (
             nullcontext() if scheduler is None else connected(scheduler) as client,

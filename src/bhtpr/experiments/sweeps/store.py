@@ -17,7 +17,7 @@ from bhtpr.errors import InputError
 from bhtpr.experiments.results import Results
 from bhtpr.experiments.runs import draw_prior, mean_of_units
 from bhtpr.experiments.simulation import describe
-from bhtpr.experiments.sweeps.batches import Played
+from bhtpr.experiments.sweeps.batches import BatchResult
 from bhtpr.experiments.sweeps.plan import SweepPlan, SweepScenario, fingerprint, study_fingerprint
 
 if TYPE_CHECKING:
@@ -153,21 +153,21 @@ class Store:
                 if self._database.execute(query, key).fetchone() is None:
                     yield run, method
 
-    def add(self, played: Played) -> None:
-        scenario = (played.world_name, played.prior_name)
+    def add(self, result: BatchResult) -> None:
+        scenario = (result.world_name, result.prior_name)
         rows = [
             (*scenario, method, run, _pack(returns, "<f8"), _pack(steps, "<i8"), _pack(weights, "<f4"))
-            for method, run, returns, steps, weights in played.runs
+            for method, run, returns, steps, weights in result.runs
         ]
         with self._database as database:
             database.executemany("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
             database.executemany(
                 "REPLACE INTO studies VALUES (?, ?, ?, ?)",
-                [(*scenario, *drawn) for drawn in played.study_fingerprints.items()],
+                [(*scenario, *drawn) for drawn in result.study_fingerprints.items()],
             )
-            if played.optimum is not None:
-                database.execute("REPLACE INTO optima VALUES (?, ?)", (played.world_name, played.optimum))
-            for method, total in played.weight_totals.items():
+            if result.optimum is not None:
+                database.execute("REPLACE INTO optima VALUES (?, ?)", (result.world_name, result.optimum))
+            for method, total in result.weight_totals.items():
                 cell = (*scenario, method)
                 if (earlier := _weight_total(database, cell)) is not None:
                     total = total + earlier
