@@ -11,14 +11,14 @@ import numpy as np
 from bhtpr.core.methods import Method
 from bhtpr.experiments.runs import PairedRun, weight_units
 from bhtpr.experiments.simulation import optimal_return
-from bhtpr.experiments.sweeps.plan import SweepPlan, SweepScenario
+from bhtpr.experiments.sweeps.plan import SweepPlan, SweepScenario, study_fingerprint
 
 # Long enough to hide the cost of sending and storing a batch, and short enough to lose without regret.
 BATCH_SECONDS = 0.5
 MAX_BATCH_RUNS = 500
 
 
-class Finished(NamedTuple):
+class FinishedRun(NamedTuple):
     method: str
     run: int
     returns: np.ndarray
@@ -26,11 +26,12 @@ class Finished(NamedTuple):
     mean_weights: np.ndarray | None
 
 
-class Played(NamedTuple):
+class BatchResult(NamedTuple):
     world_name: str
     prior_name: str
-    runs: list[Finished]
+    runs: list[FinishedRun]
     weight_totals: dict[str, np.ndarray]
+    study_fingerprints: dict[int, str]
     optimum: float | None
     seconds: float
 
@@ -45,23 +46,27 @@ class RunBatch:
     seed: int
     needs_optimum: bool
 
-    def play(self, scenario: SweepScenario, stop: np.ndarray) -> Played:
+    def play(self, scenario: SweepScenario, stop: np.ndarray) -> BatchResult:
         optimum = optimal_return(scenario.world) if self.needs_optimum else None
         began = time.perf_counter()
         finished = []
         totals: dict[str, np.ndarray] = {}
-        paired = None
+        studies, paired = {}, None
         for number, name in self.runs:
             if stop[0]:
                 break
             if paired is None or paired.number != number:
                 paired = PairedRun(scenario.world, scenario.source, self.episodes, self.seed, number)
+                if scenario.from_function:
+                    studies[number] = study_fingerprint(paired.prior())
             run = paired.play(name, self.methods[name], stop, record_weights=False)
-            finished.append(Finished(name, number, run.returns, run.steps, run.mean_weights))
+            finished.append(FinishedRun(name, number, run.returns, run.steps, run.mean_weights))
             if run.weights is not None:
                 totals[name] = totals.get(name, 0) + weight_units(run.weights)
         seconds = time.perf_counter() - began
-        return Played(scenario.world_name, scenario.prior_name, finished, totals, optimum, seconds)
+        return BatchResult(
+            scenario.world_name, scenario.prior_name, finished, totals, studies, optimum, seconds
+        )
 
 
 class Batcher:
@@ -83,8 +88,8 @@ class Batcher:
                 needs_optimum = runs[0][0] == 0
                 yield scenario, RunBatch(runs, methods, plan.episodes, plan.seed, needs_optimum)
 
-    def notice(self, played: Played) -> None:
-        if (played.world_name, played.prior_name) == self._current:
-            affordable = int(len(played.runs) * BATCH_SECONDS / max(played.seconds, 1e-6))
+    def resize(self, result: BatchResult) -> None:
+        if (result.world_name, result.prior_name) == self._current:
+            affordable = int(len(result.runs) * BATCH_SECONDS / max(result.seconds, 1e-6))
             # Growth is gradual, because the next method may be far slower than the last.
-            self._size = max(1, min(affordable, 4 * len(played.runs), MAX_BATCH_RUNS))
+            self._size = max(1, min(affordable, 4 * len(result.runs), MAX_BATCH_RUNS))
