@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from bhtpr.study.reading.probabilities import chance_of_giving_away
 from bhtpr.study.variables import range_of
 
 # A logged column is set aside if the actions stray from it by this many standard errors.
@@ -75,9 +76,7 @@ def _misfit(treated: np.ndarray, chance: np.ndarray) -> float:
 
 def _is_of_action_taken(treated: np.ndarray, chance: np.ndarray) -> bool:
     """Whether it holds p for every treated row and 1 - p for every other, which a z-score is slow to see."""
-    drawn = (chance > 0) & (chance < 1)
-    taken = np.where(treated, chance, 1 - chance)[drawn]
-    return bool(len(taken) and np.ptp(taken) < 1e-9 < np.ptp(chance[drawn]) and taken.prod() < UNLIKELY)
+    return chance_of_giving_away(chance, treated.astype(np.int8)) < UNLIKELY
 
 
 def _shares(action: np.ndarray, n_actions: int, groups: Sequence[np.ndarray]) -> np.ndarray:
