@@ -160,6 +160,18 @@ def test_an_unlisted_code_is_missing_unless_the_study_makes_room_for_it(table, c
         assert (real.outcome[0], real.state[2] >= 0, real.notes) == (code, True, ())
 
 
+def test_a_repeated_code_just_past_the_real_values_is_kept_and_pointed_out(table):
+    def read(*outcomes):
+        return read_records(study(), table(*(f"p,{at},1,0,5,{each}" for at, each in enumerate(outcomes))))
+
+    records = read(600, 999, 20, 999, 999)
+    assert records.outcome.tolist() == [600, 999, 20, 999, 999]
+    assert [note.split(", and")[0] for note in records.notes] == [
+        'In "y", 999 occurs 3 times, first in row 3'
+    ]
+    assert read(600, 999, 20).notes == read(1200, 999, 20, 999, 999).notes == ()
+
+
 def test_known_rewards(table):
     known = study(reward={"table": [[0, -1], 5, 7]})
     records = read_records(known, table("p,2,1,0,15,1", "p,1,1,1,5,2"))

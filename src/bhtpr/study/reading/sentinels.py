@@ -1,6 +1,6 @@
 """Sentinels: numbers such as -999 that stand for a missing value, though the study file does not say so."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -13,6 +13,8 @@ from bhtpr.study.spec import Study
 
 SENTINELS = (-99.0, -999.0, -1024.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
 FAR = 5
+# A code that is only somewhat past every other value is pointed out once it occurs this often.
+OFTEN = 3
 
 
 def sentinels_among(numbers: Collection[float]) -> list[float]:
@@ -31,6 +33,7 @@ class SentinelSearch:
         self._study, self._layout = study, layout
         self._seen: dict[str, set[float]] = defaultdict(set)
         self._first_rows: dict[tuple[str, float], int] = {}
+        self._counts: Counter[tuple[str, float]] = Counter()
 
     def add(self, rows: Rows, arrays: Mapping[str, np.ndarray]) -> None:
         """`arrays` are the rows as encoded."""
@@ -56,7 +59,10 @@ class SentinelSearch:
                     for code in found[source.column]
                     if taken.min() <= np.searchsorted(cuts, code, "right") <= taken.max()
                 ]
-        if layout.kind == "export" or not any(found.values()):  # a trial has taken them as real
+        if layout.kind == "export":  # a trial has taken them as real
+            return None
+        if not any(found.values()):
+            notes += self._doubts()
             return None
         notes += [
             f"In {quoted(column)}, {code:.0f} is unlike every other value, and was taken for a missing one, "
@@ -72,6 +78,18 @@ class SentinelSearch:
         outcomes = layout.missing_outcomes.union(found.get(layout.reward or "", ()))
         return replace(layout, sources=tuple(sources), missing_outcomes=outcomes)
 
+    def _doubts(self) -> list[str]:
+        """Only the study's team can tell such a code from a real value, such as the top of a scale."""
+        return [
+            f"In {quoted(column)}, {code:.0f} occurs {count:,} times, first in row "
+            f"{self._first_rows[column, code]}, and lies past every other value. It was taken as real. If it "
+            "stands for a missing value, add it to `missing` in the study file."
+            for (column, code), count in self._counts.items()
+            if count >= OFTEN
+            and code not in sentinels_among(self._seen[column])
+            and code == (max if code > 0 else min)(self._seen[column])
+        ]
+
     def _add(self, rows: Rows, column: str, numbers: np.ndarray) -> None:
         rest = numbers
         while len(rest):
@@ -81,4 +99,5 @@ class SentinelSearch:
                 return
             for code in extremes.intersection(SENTINELS):
                 self._first_rows.setdefault((column, code), rows.row_number(int((numbers == code).argmax())))
+                self._counts[column, code] += int(np.count_nonzero(rest == code))
                 rest = rest[rest != code]
