@@ -1,6 +1,6 @@
 """How often `inspect` and `compare` are right, on simulated studies and on halves of real ones.
 
-    python -m benchmarks.comparing [--repeats N] [--seed N] [--data FOLDER]
+    python -m benchmarks.comparing [--repeats N] [--seed N] [--data FOLDER] [--only-tails]
 
 FOLDER holds real studies, each a folder with a study.toml and one CSV file.
 """
@@ -116,6 +116,51 @@ def calibration(rng, repeats, **people):
     return np.array(found)
 
 
+def rare(rng, action, share=0.01):
+    """A dose now and then adds 1 / `share`."""
+    return rng.normal(size=action.shape) + action * (rng.random(action.shape) < share) / share
+
+
+def faulty(rng, action, count):
+    outcome = rng.normal(size=action.shape) + 0.2 * action
+    outcome.flat[rng.choice(outcome.size, count, replace=False)] = 65535
+    return outcome
+
+
+def wrong_unit(rng, action):
+    """The first person's outcomes are in seconds, and everyone else's in minutes."""
+    outcome = rng.normal(3, 1, action.shape) + 0.2 * action
+    outcome[0] *= 60
+    return outcome
+
+
+# Each has the true effect, and the outcomes for (people, decisions) actions.
+TAILS = {
+    "1 dose in 100 adds 100": (1.0, rare),
+    "1 dose in 250 adds 250": (1.0, lambda rng, action: rare(rng, action, 0.004)),
+    "log-normal": (np.exp(1.125) * np.expm1(0.5), lambda rng, action: rng.lognormal(0.5 * action, 1.5)),
+    "mostly 0, and otherwise log-normal": (
+        0.1 * np.exp(0.5),
+        lambda rng, action: (rng.random(action.shape) < 0.1 + 0.1 * action) * rng.lognormal(0 * action),
+    ),
+    "t with 2 degrees of freedom": (0.2, lambda rng, action: rng.standard_t(2, action.shape) + 0.2 * action),
+    "one faulty reading": (0.2, lambda rng, action: faulty(rng, action, 1)),
+    "three faulty readings": (0.2, lambda rng, action: faulty(rng, action, 3)),
+    "one person in a wrong unit": (0.2, wrong_unit),
+}
+
+
+def tail_results(rng, repeats, truth, outcomes):
+    """The mean estimate over the true effect, its standard error, and the share of intervals that hold."""
+    study, found = plain_study(1), []
+    for _ in range(repeats):
+        action = rng.integers(2, size=(40, 84))
+        effect = inspect(study, table_of(s=0, a=action, p=0.5, y=outcomes(rng, action))).effect()
+        found.append([effect.estimate / truth, effect.low < truth < effect.high])
+    ratios, held = np.transpose(found)
+    return ratios.mean(), ratios.std() / repeats**0.5, held.mean()
+
+
 def any_differs(comparisons):
     """The share of comparisons in which the average effect or any state `differs`."""
     return np.mean(
@@ -168,8 +213,16 @@ def main():
     parser.add_argument("--repeats", type=int, default=300)
     parser.add_argument("--seed", type=int, default=2024)
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--only-tails", action="store_true", help="only the outcomes with long tails")
     options = parser.parse_args()
     rng, repeats = np.random.default_rng(options.seed), options.repeats
+
+    print("Long tails and faults: the mean estimate over the true effect | 95% intervals that hold the truth")
+    for index, (name, case) in enumerate(TAILS.items()):
+        ratio, error, held = tail_results(np.random.default_rng([options.seed, index]), repeats, *case)
+        print(f"  {name:46}{ratio:5.2f} ± {error:.2f} | {held:6.1%}", flush=True)
+    if options.only_tails:
+        return
 
     print("95% intervals that hold the truth: on average, in a state | said 80% to 97.5% sure, was right")
     for name, people in PEOPLE.items():

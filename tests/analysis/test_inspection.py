@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.comparing import PEOPLE, calibration, coverage, plain_study, simulated, table_of
-from bhtpr import Cohort, inspect, wcls
+from benchmarks.comparing import PEOPLE, TAILS, calibration, coverage, plain_study, simulated, table_of
+from bhtpr import Cohort, compare, inspect, wcls
 from bhtpr.report.effect_curves import effect_curves
 from bhtpr.report.inspection import cautions, findings, state_tables, trends, write_inspection
 
@@ -181,6 +181,34 @@ def test_one_wild_outcome_has_bounded_influence_and_is_pointed_out(rng, tmp_path
     )
     assert (sound.notes, len(stuck.notes)) == ((), 1)
     assert "65535 in row 85" in stuck.notes[0]
+
+
+def tailed(rng, name, shape=(40, 84)):
+    action = rng.integers(2, size=shape)
+    return table_of(s=0, a=action, p=0.5, y=TAILS[name][1](rng, action))
+
+
+@pytest.mark.parametrize("shape", [(200, 100), (4, 5000)])
+def test_an_effect_through_rare_large_outcomes_is_the_plain_difference(rng, shape):
+    table = tailed(rng, "1 dose in 100 adds 100", shape)
+    plain = table.filter(a=1)["y"].mean() - table.filter(a=0)["y"].mean()
+    assert inspect(plain_study(1), table).effect().estimate == pytest.approx(plain, abs=0.02)
+    without = table.with_columns(y=pl.col("y") - 100 * (pl.col("y") > 50))
+    (effect,) = compare(plain_study(1), table, without).effects
+    assert (effect.previous.estimate, effect.verdict != "same") == (pytest.approx(plain, abs=0.02), True)
+
+
+@pytest.mark.parametrize("name", ["three faulty readings", "one person in a wrong unit"])
+@pytest.mark.parametrize("shape", [(40, 84), (8, 30)])
+def test_faults_that_few_share_do_not_decide_and_are_pointed_out(rng, name, shape):
+    table = tailed(rng, name, shape)
+    found, sound = inspect(plain_study(1), table), inspect(plain_study(1), table.filter(pl.col("y") < 8))
+    assert found.effect().estimate == pytest.approx(
+        sound.effect().estimate, abs=2 * sound.effect().standard_error
+    )
+    assert found.effect().standard_error < 2 * sound.effect().standard_error
+    assert ["far from all the rest" in note for note in found.notes] == [True]
+    assert compare(plain_study(1), table, table).new.notes == found.notes
 
 
 def climbing(rng, people, decisions):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bhtpr.analysis.coverage import Coverage, list_states
+from bhtpr.analysis.coverage import Coverage, list_states, pulled_in_note
 from bhtpr.analysis.effects import EffectScores, baselines
 from bhtpr.analysis.learning import FittedLearner, trust
 from bhtpr.analysis.means import Means
@@ -15,6 +15,7 @@ from bhtpr.analysis.transitions import compare_transitions
 from bhtpr.analysis.verdicts import Contrast, EffectComparison, StateDifference, Verdict, overall
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.model.tails import Tails
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.study.reading import read_records
 from bhtpr.study.reading.records import Records
@@ -79,8 +80,9 @@ class ComparedTable:
     def __init__(self, study: Study, listed: Study, records: Records) -> None:
         self._study, self._listed, self._state = study, listed, records.state
         finished = FinishedStudy.of(study, records)
-        self.log, self.coverage = finished.log, replace(Coverage.of(listed, records), notes=finished.notes)
-        self.scale = OutcomeScale.of(self.log.sample_outcomes())
+        self.log, self.scale = finished.log, Tails.of(study, finished.log).scale
+        notes = pulled_in_note(study, self.log, self.scale, records.row + records.first_row)
+        self.coverage = replace(Coverage.of(listed, records), notes=(*finished.notes, *notes))
 
     def effects(self, unit: float) -> tuple[Means, Means]:
         """On average, and by state."""

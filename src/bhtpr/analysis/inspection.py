@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bhtpr.analysis.coverage import Coverage, list_states
+from bhtpr.analysis.coverage import Coverage, list_states, pulled_in_note
 from bhtpr.files.json_values import as_plain
 from bhtpr.study.reading import read_records
 from bhtpr.study.spec import Study
@@ -108,20 +108,23 @@ def inspect(
     from bhtpr.engine.tables import FinishedStudy
 
     finished = FinishedStudy.of(study, records)
-    found, log = replace(found, notes=(*finished.notes, *notes)), finished.log
+    found, log, state = replace(found, notes=(*finished.notes, *notes)), finished.log, restated.state
+    rows = records.row + records.first_row
+    del records, restated, finished  # The log has its own copies of their largest arrays.
     if study.n_actions < 2 or not found.outcome_counts.any():
         return found
     fitted = FittedLearner(study, log)
-    implied = fitted.implied_policy(listed, restated.state)
+    implied = fitted.implied_policy(listed, state)
     found = replace(found, policy=implied, effective_sample_size=fitted.effective_sample_size())
     if not study.reward.column or not (unit := fitted.scale.unit):
         return found
     scores = EffectScores(fitted)
     return replace(
         found,
+        notes=(*found.notes, *pulled_in_note(study, log, fitted.scale, rows)),
         outcome_sd=unit,
         average_effects=scores.average().rescaled(unit),
-        state_effects=scores.by_state(restated.state, listed.n_states).rescaled(unit),
+        state_effects=scores.by_state(state, listed.n_states).rescaled(unit),
         curves=tuple(each.rescaled(unit) for each in scores.curves()),
     )
 

@@ -12,7 +12,7 @@ from bhtpr.engine.engine import limits_of
 from bhtpr.engine.log import ROWS_AT_ONCE, Log
 from bhtpr.engine.model import transitions
 from bhtpr.engine.model.basis import Basis
-from bhtpr.engine.model.learner import Sums
+from bhtpr.engine.model.learner import Sums, follow
 from bhtpr.engine.model.regions import Regions
 from bhtpr.engine.model.regression import Design
 from bhtpr.engine.model.scale import OutcomeScale
@@ -99,7 +99,7 @@ class FittedLearner:
             return np.sqrt(np.maximum(variances + covariances[states, action, action][:, None], 0))
 
         compared = np.zeros(means.shape, bool)
-        compared[state[log.is_comparison], log.action[log.is_comparison]] = True
+        compared.put((state * study.n_actions + log.action)[log.is_comparison], True)
         best = np.where(compared, means, -np.inf).argmax(axis=1)
         # With several doses this product is a little below the chance of beating them all.
         chances = ndtr((means[states, best][:, None] - means) / np.maximum(spread_against(best), 1e-12))
@@ -131,7 +131,7 @@ class _Resumed(MixturePolicy):
         self._sums = sums
 
     def _sums_over(self, log: Log, design: Design) -> Sums:
-        return self._sums if design.basis == self._sums.design.basis else super()._sums_over(log, design)
+        return follow(self.study, self._sums, log, design, self._sums.scale)
 
 
 def trust(study: Study, listed: Study, previous: Log, new: Log) -> np.ndarray:

@@ -37,8 +37,7 @@ class Basis:
     @classmethod
     def of(cls, study: Study, samples: Sequence[np.ndarray]) -> "Basis":
         """`samples` are typical features, which set each number's centre and spread."""
-        variables, budget = study.state if study.reward.column else (), check_size(study)
-        each = (budget - 1) // max(len(variables), 1)
+        variables, each = study.state if study.reward.column else (), _terms_for_each(study)
         mains: list[list[float]] = [[CONSTANT, 0, 0, 0, 1, 0]]
         bends = []
         for column, variable in enumerate(variables):
@@ -47,7 +46,7 @@ class Basis:
                     mains.append([NUMBER, column, *spread, 1, 0])
                     bends += [[BEND, column, *spread, BEND_SCALE, BEND_OFFSET]] * (each > 1)
             else:
-                mains += _levels(variable, column, min(each, MAX_LEVELS), samples)
+                mains += _levels(variable, column, each, samples)
         factors = np.array(mains + bends, np.float64)
         pairs = [(index, 0) for index in range(len(factors))]
         products = [
@@ -65,8 +64,11 @@ class Basis:
     def __hash__(self) -> int:
         return hash(self._key)
 
-    def terms(self, features: np.ndarray) -> np.ndarray:
-        return expand(np.ascontiguousarray(features), self.factors, self.pairs)
+    def terms(self, features: np.ndarray, count: int | None = None) -> np.ndarray:
+        """(rows, terms), or only the first `count` terms."""
+        terms = np.empty((len(features), count or self.size))
+        expand(terms, np.ascontiguousarray(features), self.factors, self.pairs)
+        return terms
 
     @cached_property
     def n_variables(self) -> int:
@@ -93,12 +95,21 @@ def check_size(study: Study) -> int:
     return budget
 
 
-def summarized(features: np.ndarray) -> np.ndarray:
+def summarized(study: Study, features: np.ndarray) -> np.ndarray:
     """Each column's quantiles, as rows: a small sample that the order of a table cannot change."""
-    columns = [np.sort(column[~np.isnan(column)]) for column in features.T]
+    found = np.full((QUANTILES, len(study.state)), np.nan)
     shares = (np.arange(QUANTILES) + 0.5) / QUANTILES
-    found = [each[(shares * len(each)).astype(int)] if len(each) else shares * np.nan for each in columns]
-    return np.array(found).reshape(-1, QUANTILES).T
+    for column, variable in enumerate(study.state):
+        # No value bears on the terms of a category that keeps all of its levels.
+        if variable.is_number or variable.size > _terms_for_each(study):
+            values = np.sort(_known([features], column))
+            found[:, column] = values[(shares * len(values)).astype(int)] if len(values) else np.nan
+    return found
+
+
+def _terms_for_each(study: Study) -> int:
+    """The most that one variable may have."""
+    return min((check_size(study) - 1) // max(len(study.state), 1), MAX_LEVELS)
 
 
 def _known(samples: Sequence[np.ndarray], column: int) -> np.ndarray:

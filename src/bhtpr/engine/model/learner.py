@@ -1,8 +1,9 @@
 """The learner behind `mixture`, `pooled` and `no-transfer`, which differ only in what they borrow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain, islice
 from statistics import geometric_mean
 from typing import ClassVar, Literal, NamedTuple
 
@@ -14,9 +15,10 @@ from bhtpr.engine.model.basis import Basis, summarized
 from bhtpr.engine.model.future import Future, TransitionEvidence, through_states
 from bhtpr.engine.model.regions import Regions
 from bhtpr.engine.model.regression import Design, MixedModelFit, Products
-from bhtpr.engine.model.scale import OutcomeScale, typical_outcomes
+from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.model.sources import StudyEvidence, published_source, table_source
 from bhtpr.engine.model.spreads import SpreadPrior
+from bhtpr.engine.model.tails import Tails
 from bhtpr.engine.model.transitions import Counts
 from bhtpr.engine.policy import Parameters, Policy, State
 from bhtpr.kernels.cohort import effects
@@ -44,8 +46,9 @@ class Memory(NamedTuple):
     sums: Sums
     # The arguments of the kernel `advantages`, after the terms and the participants.
     posterior: tuple
-    # The features and outcomes that set the terms and the scale, to see whether they have changed.
-    samples: tuple[bytes | None, bytes | None] = (None, None)
+    # The features that set the terms, to see whether they have changed.
+    features: np.ndarray | None = None
+    tails: Tails | None = None
 
 
 class PreviousEvidence(NamedTuple):
@@ -57,6 +60,23 @@ class PreviousEvidence(NamedTuple):
     sources: list[StudyEvidence]
     spreads: SpreadPrior
     unit: float  # the mean of their outcomes' standard deviations, or 0 if that tells nothing of the trial's
+
+
+class _ReadOnce:
+    """A history that keeps changes of one piece, since both the tails and the sums follow them."""
+
+    def __init__(self, history: History) -> None:
+        self.entry, self.n_participants, self._history = history.entry, history.n_participants, history
+        self.sample_features, self.sample_outcomes = history.sample_features, history.sample_outcomes
+        self._kept: dict[int, list[tuple[Log, np.ndarray]]] = {}
+
+    def changes(self, since: int) -> Iterator[tuple[Log, np.ndarray]]:
+        if since in self._kept:
+            return iter(self._kept[since])
+        pieces = self._history.changes(since)
+        if len(first := list(islice(pieces, 2))) < 2:
+            self._kept[since] = first
+        return chain(first, pieces)
 
 
 def follow(study: Study, sums: Sums | None, history: History, design: Design, scale: OutcomeScale) -> Sums:
@@ -95,11 +115,11 @@ class EffectLearner(Policy):
 
     def update(self, state: State, history: History) -> State:
         last: Memory | None = state.memory
-        features, outcomes = history.sample_features(), typical_outcomes(history)
-        samples = features.tobytes(), outcomes.tobytes()
-        basis = last.sums.design.basis if last and last.samples[0] == samples[0] else self._basis(features)
-        scale = last.sums.scale if last and last.samples[1] == samples[1] else OutcomeScale.of(outcomes)
-        earlier = self._earlier(basis)
+        history, features = _ReadOnce(history), history.sample_features()
+        is_same = last and last.features is not None and last.features.tobytes() == features.tobytes()
+        basis = last.sums.design.basis if last and is_same else self._basis(features)
+        tails = Tails.of(self.study, history, last and last.tails)
+        earlier, scale = self._earlier(basis), tails.scale
         sums = follow(self.study, last and last.sums, history, earlier.design, scale)
         fit, _ = MixedModelFit.of(sums.design, sums.products, earlier.spreads)
 
@@ -129,7 +149,7 @@ class EffectLearner(Policy):
             "study_trust": by_study,
             "effective_sizes": by_study * full_sizes,
         }
-        return State(parameters, Memory(sums, _posterior(fit, parameters), samples))
+        return State(parameters, Memory(sums, _posterior(fit, parameters), features, tails))
 
     def restore(self, state: State, history: History, parameters: Parameters) -> State:
         design = Design(self.study, Basis(parameters["factors"], parameters["pairs"]))
@@ -141,14 +161,14 @@ class EffectLearner(Policy):
     def preferences(
         self, state: State, features: np.ndarray, states: np.ndarray, participants: np.ndarray
     ) -> np.ndarray:
-        (sums, posterior, _), parameters = state.memory, state.parameters
+        (sums, posterior, *_), parameters = state.memory, state.parameters
         found = effects.advantages(sums.design.basis.terms(features), participants, *posterior)
         by_state = parameters["state_means"], parameters["state_variances"]
         return effects.preferences(*found, states, *by_state, self._least_variance, SHARPNESS)
 
     @cached_property
     def _previous_features(self) -> list[np.ndarray]:
-        return [summarized(log.features) for log in self.previous]
+        return [summarized(self.study, log.features) for log in self.previous]
 
     @cached_property
     def _previous_basis(self) -> Basis:
@@ -175,7 +195,7 @@ class EffectLearner(Policy):
         )
 
     def _sums_over(self, log: Log, design: Design) -> Sums:
-        return follow(self.study, None, log, design, OutcomeScale.of(log.sample_outcomes()))
+        return follow(self.study, None, log, design, Tails.of(self.study, log).scale)
 
     def _unit(self, scale: OutcomeScale, old: float) -> float:
         """About the outcome's standard deviation, or 0 if nothing tells of it yet."""

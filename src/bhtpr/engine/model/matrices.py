@@ -12,9 +12,10 @@ SMALL = 40
 
 def invert(matrices: np.ndarray) -> np.ndarray:
     """Invert (n, k, k) matrices in place. Returns their log determinants."""
+    log_determinants = np.zeros(len(matrices))
     if matrices.shape[1] <= SMALL:
-        return gauss_jordan(matrices, matrices.shape[1])
-    log_determinants = np.empty(len(matrices))
+        gauss_jordan(matrices, matrices.shape[1], log_determinants)
+        return log_determinants
     for index, matrix in enumerate(matrices):
         factor, failed = lapack.dpotrf(matrix.T)
         if failed:
@@ -31,7 +32,7 @@ def sweep(matrix: np.ndarray, count: int, ridge: float) -> np.ndarray:
     swept, step = matrix.copy(), len(matrix) + 1
     swept.reshape(-1)[: count * step : step] += ridge
     if len(matrix) <= SMALL:
-        gauss_jordan(swept[None], count)
+        gauss_jordan(swept[None], count, np.zeros(1))
         return swept
     inverse, coupling = swept[:count, :count].copy(), matrix[:count, count:]
     invert(inverse[None])

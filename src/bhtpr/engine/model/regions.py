@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from bhtpr.engine.model.basis import Basis
-from bhtpr.kernels.cohort.effects import COLUMN, FIRST, KIND, LEVEL, SECOND, expand
+from bhtpr.kernels.cohort.effects import COLUMN, FIRST, KIND, LEVEL, SECOND
 
 
 class Regions:
@@ -23,7 +23,7 @@ class Regions:
 
     def holding(self, features: np.ndarray) -> np.ndarray:
         """(regions, rows): 1 where a row is inside, 0 outside, and ½ where it lacks that feature."""
-        mains = expand(features, self._basis.factors, self._basis.pairs[: self._basis.n_main])
+        mains = self._basis.terms(features, self._basis.n_main)
         return (1 + np.sign(mains[:, self._terms] * self._signs).T) / 2
 
     def parts_of(self, coefficients: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ from bhtpr.engine.model.spreads import (
 )
 from bhtpr.kernels.cohort.effects import KIND, LEVEL
 from bhtpr.kernels.cohort.fitting import mediation_of, spread_likelihoods
-from bhtpr.kernels.cohort.sums import add_own_products, fill_effects
+from bhtpr.kernels.cohort.sums import add_own_products, fill_terms
 from bhtpr.study.spec import Study
 
 BASELINE_SD = 1.0
@@ -59,17 +59,17 @@ class Design:
     def rows(self, log: Log, terms: np.ndarray, scale: OutcomeScale) -> np.ndarray:
         """(n, size + 1): X and then y, given the rows' terms."""
         basis, rows = self.basis, np.zeros((len(log), self.size + 1))
-        rows[:, : basis.n_additive] = terms[:, : basis.n_additive]
         if self.immediate:
             rows[:, self.delayed] = log.trace
         else:
             # Holding the next state's categories fixed leaves out what the planner counts.
             goes_on, categories = log.linked & ~log.ends, basis.factors[:, KIND] <= LEVEL
-            following = basis.terms(log.next_features)[:, : basis.n_additive] * categories * goes_on[:, None]
+            following = basis.terms(log.next_features, basis.n_additive) * categories * goes_on[:, None]
             # The next state may all but give A away, and then π is held fixed too, or it would confound.
             chances = (0.5 - log.probabilities[:, :1]) * terms[:, : basis.n_additive]
             rows[:, basis.n_additive : self.delayed] = np.column_stack([following, chances, log.ends])
-        fill_effects(rows, terms, log.action, np.ascontiguousarray(log.probabilities), log.is_comparison)
+        probabilities = np.ascontiguousarray(log.probabilities)
+        fill_terms(rows, terms, basis.n_additive, log.action, probabilities, log.is_comparison)
         rows[:, -1] = scale.standardized(log.outcome)
         return rows
 
@@ -107,8 +107,9 @@ class Products(NamedTuple):
         if design.immediate:
             used = used | ((log.action == 0) & (log.state >= 0))
         rows = design.rows(log, design.basis.terms(log.features), scale)
-        signed = add_own_products(self.own, rows, signs, used, log.participant, design.own)
-        self.shared[:] += rows.T @ signed
+        add_own_products(self.own, rows, signs, used, log.participant, design.own)
+        # A matrix times itself takes half the work of any other product.
+        self.shared[:] += rows.T @ (rows * signs[:, None] if np.count_nonzero(signs < 0) else rows)
 
 
 class Evidence(NamedTuple):

@@ -6,8 +6,12 @@ import numpy as np
 
 from bhtpr.engine.log import History
 
-# The fences lie FENCE times as far from the median as the most extreme TAIL of the outcomes start.
-TAIL, FEWEST_IN_TAIL, FENCE = 0.01, 3, 2.0
+# The fences lie FENCE times as far from the median as the outcomes that set them.
+FENCE = 2.0
+# For learning, those are the farthest that this many rows, and this many participants, reach.
+SHARING_ROWS, SHARING_PARTICIPANTS = 4, 3
+# To point outcomes out, they are where the most extreme TAIL start.
+TAIL, FEWEST_IN_TAIL = 0.01, 3
 # An outcome is pointed out if it is this many times as far as the fence, and there are enough to tell.
 WILD, FEWEST_TO_POINT_OUT = 2.0, 10
 
@@ -20,36 +24,51 @@ class OutcomeScale(NamedTuple):
 
     @classmethod
     def of(cls, outcomes: np.ndarray) -> "OutcomeScale":
-        if not len(outcomes):
-            return cls()
-        ordered = np.sort(outcomes)
-        centre = float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
-        # Those at the median are left out, or a rare event among zeros would have no room.
-        distances = np.abs(ordered[ordered != centre] - centre)
+        """That of the bulk of the outcomes, whoever had them. `Tails` gives the one to learn with."""
+        centre, distances = centre_and_distances(outcomes)
         if not len(distances):
             return cls(centre, size=len(outcomes))
         tail = min(max(FEWEST_IN_TAIL, int(TAIL * len(distances))), len(distances))
-        # The farthest lie at the two ends.
-        ends = distances if len(distances) <= 2 * tail else np.append(distances[:tail], distances[-tail:])
-        reach = FENCE * float(np.sort(ends)[-tail])
-        unit = reach * float(((ordered - centre).clip(-reach, reach) / reach).std())
-        return cls(centre, reach, unit, len(outcomes))
+        distances.partition(-tail)
+        return cls.within(outcomes, centre, FENCE * float(distances[-tail]))
+
+    @classmethod
+    def within(cls, outcomes: np.ndarray, centre: float, reach: float) -> "OutcomeScale":
+        shares = cls(centre, reach, reach).standardized(outcomes)
+        shares -= shares.sum() / len(shares)
+        return cls(centre, reach, reach * float(shares.dot(shares) / len(shares)) ** 0.5, len(outcomes))
 
     def standardized(self, outcomes: np.ndarray) -> np.ndarray:
-        return (outcomes - self.centre).clip(-self.reach, self.reach) / (self.unit or 1.0)
+        found = outcomes - self.centre
+        np.minimum(np.maximum(found, -self.reach, out=found), self.reach, out=found)
+        found /= self.unit or 1.0
+        return found
 
     def is_wild(self, outcomes: np.ndarray) -> np.ndarray:
         enough = self.size >= FEWEST_TO_POINT_OUT and self.reach > 0
-        return enough & (np.abs(outcomes - self.centre) > WILD * self.reach)
+        far = WILD * self.reach
+        return enough & ((outcomes < self.centre - far) | (outcomes > self.centre + far))
 
     @property
     def explanation(self) -> str:
-        low, high = self.centre - self.reach, self.centre + self.reach
-        return f"In learning, no outcome counts as below {low:.4g} or above {high:.4g}."
+        return (
+            f"In learning, they count in full only if {SHARING_ROWS} outcomes of {SHARING_PARTICIPANTS} "
+            "participants are about as far out."
+        )
+
+
+def centre_and_distances(outcomes: np.ndarray) -> tuple[float, np.ndarray]:
+    """The median. Outcomes equal to it have no distance, or a rare event among zeros would have no room."""
+    if not len(outcomes):
+        return 0.0, np.zeros(0)
+    ordered = np.sort(outcomes)
+    centre = float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+    distances = ordered[ordered != centre] - centre
+    return centre, np.abs(distances, out=distances)
 
 
 def typical_outcomes(history: History) -> np.ndarray:
-    """The history's sample, or all of its outcomes if that misses a rare event, which would be fenced out."""
+    """The history's sample, or all of its outcomes if that misses a rare event, which would have no unit."""
     sample = history.sample_outcomes()
     if not len(sample) or sample.min() < sample.max():
         return sample

@@ -61,10 +61,10 @@ class Counts(NamedTuple):
         seen = cells_of(study, log)
         moved = (seen >= 0) & (weights > 0)
         cells, sums, by_pair = self.cells, self.sums.copy(), self.by_pair.copy()
-        places = cells.searchsorted(seen)
+        places = _places(cells, seen)
         if not len(cells) or np.count_nonzero(moved & (cells.take(places, mode="clip") != seen)):
             cells = np.union1d(cells, seen[moved])
-            sums, places = np.zeros((3, len(cells))), cells.searchsorted(seen)
+            sums, places = np.zeros((3, len(cells))), _places(cells, seen)
             sums[:, cells.searchsorted(self.cells)] = self.sums
         places[~moved] = -1
         add_counts(by_pair, sums, places, log.state, log.action, log.available, outcomes, weights, signs)
@@ -99,6 +99,13 @@ def cells_of(study: Study, log: Log) -> np.ndarray:
     """Each row's cell, or -1 where the next state is unknown. Only a decision's means anything."""
     following, pairs = log.next_state(study), log.state.astype(np.int64) * study.n_actions + log.action
     return np.where(following < 0, -1, pairs * (study.n_states + 1) + following)
+
+
+def _places(cells: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Where each of `seen` belongs among the sorted `cells`. Many rows share one search for each cell."""
+    if len(cells) and len(seen) > 4 * cells[-1]:
+        return cells.searchsorted(np.arange(cells[-1] + 2)).take(seen, mode="clip")
+    return cells.searchsorted(seen)
 
 
 def n_next_states(study: Study) -> int:

@@ -4,34 +4,43 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.jit import allocating_kernel
+from bhtpr.kernels.jit import allocating_kernel, kernel
 
 CONSTANT, LEVEL, NUMBER, BEND = range(4)
 KIND, COLUMN, FIRST, SECOND, SCALE, OFFSET = range(6)
 # A number counts as at most this many standard deviations from its mean.
 FARTHEST = 3.0
+# The terms of this many rows stay in the processor's cache.
+BLOCK = 256
 
 
-@allocating_kernel
-def expand(features: np.ndarray, factors: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """(n, variables) features to (n, terms) terms. Each term is the product of a pair of factors.
+@kernel
+def expand(terms: np.ndarray, features: np.ndarray, factors: np.ndarray, pairs: np.ndarray) -> None:
+    """Fill (n, terms) from (n, variables) features: first the factors, and then products of pairs of them.
 
     A level's factor says whether FIRST ≤ feature < SECOND. A number's has mean FIRST and spread SECOND.
     """
-    terms, values = np.empty((len(features), len(pairs))), np.ones(len(factors))
-    for row in range(len(features)):
-        for index in range(1, len(factors)):
-            factor = factors[index]
-            feature = features[row, int(factor[COLUMN])]
-            if factor[KIND] == LEVEL:
-                value = 1.0 if factor[FIRST] <= feature < factor[SECOND] else 0.0
-            else:
-                value = min(max((feature - factor[FIRST]) / factor[SECOND], -FARTHEST), FARTHEST)
-                value = abs(value) if factor[KIND] == BEND else value
-            values[index] = 0.0 if math.isnan(feature) else factor[SCALE] * (value - factor[OFFSET])
-        for term in range(len(pairs)):
-            terms[row, term] = values[pairs[term, 0]] * values[pairs[term, 1]]
-    return terms
+    for start in range(0, len(terms), BLOCK):
+        stop = min(start + BLOCK, len(terms))
+        for row in range(start, stop):
+            terms[row, 0] = 1.0
+        for term in range(1, terms.shape[1]):
+            if term >= len(factors):
+                one, other = pairs[term, 0], pairs[term, 1]
+                for row in range(start, stop):
+                    terms[row, term] = terms[row, one] * terms[row, other]
+                continue
+            kind, column = factors[term, KIND], int(factors[term, COLUMN])
+            first, second = factors[term, FIRST], factors[term, SECOND]
+            scale, offset = factors[term, SCALE], factors[term, OFFSET]
+            for row in range(start, stop):
+                feature = features[row, column]
+                if kind == LEVEL:
+                    value = 1.0 * ((first <= feature) & (feature < second))
+                else:
+                    value = min(max((feature - first) / second, -FARTHEST), FARTHEST)
+                    value = abs(value) if kind == BEND else value
+                terms[row, term] = 0.0 if math.isnan(feature) else scale * (value - offset)
 
 
 @allocating_kernel

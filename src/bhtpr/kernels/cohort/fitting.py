@@ -5,27 +5,28 @@ import math
 import numpy as np
 
 from bhtpr.kernels.cohort.timelines import TRACE_DECAY
-from bhtpr.kernels.jit import allocating_kernel
+from bhtpr.kernels.jit import allocating_kernel, kernel
 
 
-@allocating_kernel
-def gauss_jordan(matrices: np.ndarray, count: int) -> np.ndarray:
-    """The first `count` steps of inverting (n, k, k) matrices in place. Returns each one's Σ log pivot."""
+@kernel
+def gauss_jordan(matrices: np.ndarray, count: int, totals: np.ndarray) -> None:
+    """The first `count` steps of inverting (n, k, k) matrices in place. `totals` gain their log pivots."""
     size = matrices.shape[1]
-    totals, scaled = np.zeros(len(matrices)), np.zeros(size)
-    for index in range(len(matrices)):
-        for step in range(count):
-            totals[index] += math.log(matrices[index, step, step])
-            reciprocal, matrices[index, step, step] = 1.0 / matrices[index, step, step], 1.0
+    # Steps come outermost, so that the processor need not wait for one matrix's last step.
+    for step in range(count):
+        for index in range(len(matrices)):
+            matrix = matrices[index]
+            totals[index] += math.log(matrix[step, step])
+            reciprocal = 1.0 / matrix[step, step]
             for column in range(size):
-                scaled[column] = matrices[index, step, column] * reciprocal
+                matrix[step, column] *= reciprocal
             for row in range(size):
-                factor, matrices[index, row, step] = matrices[index, row, step], 0.0
-                for column in range(size):
-                    matrices[index, row, column] -= factor * scaled[column]
-            for column in range(size):
-                matrices[index, step, column] = scaled[column]
-    return totals
+                if row != step:
+                    factor = matrix[row, step]
+                    for column in range(size):
+                        matrix[row, column] -= factor * matrix[step, column]
+                    matrix[row, step] = -factor * reciprocal
+            matrix[step, step] = reciprocal
 
 
 @allocating_kernel

@@ -4,27 +4,34 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.jit import allocating_kernel
+from bhtpr.kernels.jit import kernel
 
 COUNT, WEIGHT, SQUARED_WEIGHT = range(3)
 OUTCOME_WEIGHT, OUTCOME_SUM, POINTS, AVAILABLE = range(4)
 
 
-@allocating_kernel
-def fill_effects(
-    rows: np.ndarray, terms: np.ndarray, actions: np.ndarray, probabilities: np.ndarray, compared: np.ndarray
+@kernel
+def fill_terms(
+    rows: np.ndarray,
+    terms: np.ndarray,
+    n_baseline: int,
+    actions: np.ndarray,
+    probabilities: np.ndarray,
+    compared: np.ndarray,
 ) -> None:
-    """Write (A - π) f for each dose into the columns of `rows` that come last but one."""
+    """Write g into the first columns of `rows`, and (A - π) f for each dose into those last but one."""
     n_terms, n_actions = terms.shape[1], probabilities.shape[1]
     for row in range(len(rows)):
+        for term in range(n_baseline):
+            rows[row, term] = terms[row, term]
         for dose in range(1, n_actions):
             centred = (actions[row] == dose) - probabilities[row, dose] if compared[row] else 0.0
-            first = rows.shape[1] - 1 - (n_actions - dose) * n_terms
+            effects = rows[row, rows.shape[1] - 1 - (n_actions - dose) * n_terms :]
             for term in range(n_terms):
-                rows[row, first + term] = centred * terms[row, term]
+                effects[term] = centred * terms[row, term]
 
 
-@allocating_kernel
+@kernel
 def add_own_products(
     sums: np.ndarray,
     rows: np.ndarray,
@@ -32,24 +39,21 @@ def add_own_products(
     used: np.ndarray,
     participants: np.ndarray,
     own: np.ndarray,
-) -> np.ndarray:
-    """Add ± row[own] rowᵀ to each participant's sums, and return ± rows. One with no outcome counts as 0."""
+) -> None:
+    """Add ± row[own] rowᵀ to each participant's sums. A row that is unused or has no outcome is set to 0."""
     size = rows.shape[1]
-    signed = np.zeros((len(rows), size))
     for row in range(len(rows)):
         if not used[row] or math.isnan(rows[row, size - 1]):
-            rows[row, size - 1] = 0.0
-            continue
-        for column in range(size):
-            signed[row, column] = signs[row] * rows[row, column]
-        for index in range(len(own)):
-            left, person = signed[row, own[index]], participants[row]
             for column in range(size):
-                sums[person, index, column] += left * rows[row, column]
-    return signed
+                rows[row, column] = 0.0
+            continue
+        for index in range(len(own)):
+            left, totals = signs[row] * rows[row, own[index]], sums[participants[row], index]
+            for column in range(size):
+                totals[column] += left * rows[row, column]
 
 
-@allocating_kernel
+@kernel
 def add_counts(
     by_pair: np.ndarray,
     sums: np.ndarray,
