@@ -117,6 +117,16 @@ def test_named_actions_keep_their_floor(new_trial):
     assert trial.decide("p1", 90, HOME).probabilities == pytest.approx([0.4 / 3, 0.4 / 3, 2.2 / 3], abs=0.01)
 
 
+def test_an_unlisted_code_is_logged_as_sent_and_replays_as_missing(new_trial):
+    trial = new_trial()
+    assert trial.decide("p1", 0, {"place": "home", "steps": -999}).missing == ["steps"]
+    assert [trial.record_outcome("p1", 0, -999).corrected for _ in range(2)] == [False, False]
+    assert trial.table().select("steps", "reward").row(0) == (-999, -999)
+    assert (trial.status()["outcomes"], trial.replay().ok) == (0, True)
+    with pytest.raises(RequestError, match=r"levels .*\. Correct it, or send null\.$"):
+        trial.decide("p1", 1, {"place": "moon"})
+
+
 def test_outcomes_are_idempotent_and_correctable(new_trial, sql):
     trial = new_trial(make_study(top="missing = [-1024]"))
     trial.decide("p1", 0, HOME)

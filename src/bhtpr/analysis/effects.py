@@ -20,8 +20,6 @@ from bhtpr.engine.model.scale import FENCE, OutcomeScale
 from bhtpr.engine.model.transitions import MAX_WEIGHT
 from bhtpr.engine.propensities import grouped
 
-# A row counts in proportion to its information, once that is under this share of an even draw's.
-LEAST_OVERLAP = 0.3
 FEWEST_WITH_EACH_ACTION = 5
 RANGES = 6
 
@@ -50,8 +48,8 @@ class EffectScores:
         doses = np.arange(1, self._study.n_actions)
         self._scores += residuals[:, None] * contrast_signs(self._action[:, None], doses)
         untreated, treated = np.hsplit(log.probabilities.take(self._rows, 0), [1])
-        overlap = 2 * self._study.n_actions * untreated * treated / (untreated + treated + 1e-300)
-        self._weights = np.minimum(overlap / LEAST_OVERLAP, 1)
+        # Every row counts alike, however noisy, or the average would depend on the probabilities.
+        self._weights = 1.0 * ((untreated > 0) & (treated > 0))
 
     def average(self) -> Means:
         """(1, doses)"""

@@ -11,6 +11,7 @@ from bhtpr.engine import windows
 from bhtpr.engine.features import derive_features
 from bhtpr.engine.growing_log import Decisions, GrowingLog, LogAt
 from bhtpr.engine.log import Log
+from bhtpr.engine.missing_codes import ContextCodes
 from bhtpr.engine.policy import Parameters, Policy, State, newcomers, policy_class
 from bhtpr.errors import ConvergenceError, InputError
 from bhtpr.kernels.cohort import deciding
@@ -62,7 +63,7 @@ class Engine:
 
     def __init__(self, study: Study, previous: Sequence[Log], policy: Policy | None = None) -> None:
         self.previous = previous
-        self.log = GrowingLog(study)
+        self.log = GrowingLog(study, previous)
         self.pause, self.last_entry = deciding.RUNNING, 0
         self.number = -1  # of the policy in force
         self.in_force: Learned | None = None
@@ -75,7 +76,7 @@ class Engine:
         self.policy = policy or policy_class(study.policy.method)(study, self.previous)
         self.limits = limits_of(study)
         self._caps, self._spacing = windows.dose_windows(study), windows.point_windows(study)
-        self.steps = windows.Steps.of(study)
+        self.steps, self.context_codes = windows.Steps.of(study), ContextCodes(study, self.previous)
 
     def may_misfit(self, time: int) -> bool:
         """A quick look, which spares most single decisions the call of `misfits`."""
@@ -96,6 +97,7 @@ class Engine:
 
         No participant may have two of them, and `log` must have room for all. `features` is (n, variables).
         """
+        self.context_codes.remove_from(features)
         probabilities, rules = self._prepare(rows, features)
         deciding.decide(rows, features, probabilities, rules, self.log.rows, self.log.participants)
         return Decisions(rows, features, probabilities)

@@ -80,7 +80,7 @@ def decision_columns(
     logged = {
         "participant": named(names, "participant"),
         "episode": named(episodes, "episode") if study.columns.episode else None,
-        "reward": pl.Series(rows["outcome"].copy(), nan_to_null=True),
+        "reward": pl.Series(rows["sent_outcome"].copy(), nan_to_null=True),
         "state": pl.Series(rows["state"].copy()).replace(MISSING, None),
         "reason": named(REASONS, "reason"),
         "version": pl.repeat(__version__, len(rows), eager=True),

@@ -4,7 +4,7 @@ import threading
 from array import array
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bhtpr.engine.log import ROWS_AT_ONCE, Log
+from bhtpr.engine.missing_codes import OutcomeCodes
 from bhtpr.kernels.cohort import timelines
 from bhtpr.kernels.cohort.timelines import NONE, OUTCOME, PARTICIPANT, ROW
 from bhtpr.study.durations import DAY
@@ -34,8 +35,8 @@ class Decisions(NamedTuple):
 class GrowingLog:
     """Decisions and outcomes, each added with an `entry` above the last. One thread adds; any may read."""
 
-    def __init__(self, study: Study) -> None:
-        self.study = study
+    def __init__(self, study: Study, previous: Sequence[Log]) -> None:
+        self.study, self._outcome_codes = study, OutcomeCodes(study, previous)
         self.n_rows = self.n_outcomes = 0
         self.lock = threading.RLock()
         # These have room to spare, which takes no memory until it is written to.
@@ -95,6 +96,8 @@ class GrowingLog:
                 self.outcomes = _larger(self.outcomes, last)
             new = self.outcomes[first:last]
             new["entry"], new["row"], new["value"] = entries, rows, values
+            self.rows["sent_outcome"][rows] = values
+            self._outcome_codes.remove_from(self.outcomes["value"][:last], first)
             timelines.link_outcomes(self.rows, self.outcomes, first, last)
             if self._paid_at_end:
                 self._episodes_with_outcomes.update(self.rows["episode"][rows].tolist())

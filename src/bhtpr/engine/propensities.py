@@ -14,6 +14,9 @@ PERIODS, RANGES = 12, 4
 FEWEST_IN_GROUP = 5
 ROUNDS = 4
 NEAR_CERTAIN = 0.02
+IF_OF_ACTION_TAKEN = (
+    'For the probability of the action taken, set probability_of = "action_taken" under [table].'
+)
 ESTIMATED = (
     "so they were estimated from how often each participant, state and period was treated. Effects "
     "are then right only if nothing else drove treatment, and delayed effects are not estimated."
@@ -35,7 +38,7 @@ def probabilities_of(
     elif not fits_actions(treated[known], chance[known]):
         note = (
             "The probability column does not fit the actions: it must hold the probability of treatment, "
-            f"whichever action was drawn. Its values were set aside, {ESTIMATED}"
+            f"whichever action was drawn. {IF_OF_ACTION_TAKEN} Its values were set aside, {ESTIMATED}"
         )
         known[:] = False
     elif not known.all():

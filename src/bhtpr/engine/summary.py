@@ -44,7 +44,7 @@ def wild_outcomes(engine: Engine, rows: np.ndarray) -> np.ndarray:
     """Which of these logged rows have an outcome far beyond the learner's fences."""
     scale = OutcomeScale.of(typical_outcomes(LogAt(engine.log, engine.last_entry)))
     # A zero before an episode's outcome is a placeholder.
-    return scale.is_wild(rows["outcome"]) & (engine.study.reward.is_immediate | (rows["outcome"] != 0))
+    return scale.is_wild(rows["sent_outcome"]) & (engine.study.reward.is_immediate | (rows["outcome"] != 0))
 
 
 def summary_of(engine: Engine, tables: Sequence[FinishedStudy]) -> dict[str, Any]:

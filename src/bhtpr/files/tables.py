@@ -27,7 +27,7 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 R_SUFFIXES = (".rds", ".rda", ".rdata")
 MAX_ROWS = 2**31 - 1
 # After a frame's name in a message that gives a row.
-FRAME_ROWS = " (first row 0)"
+FRAME_ROWS = " (rows counted from 0)"
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 

@@ -62,7 +62,9 @@ def primary_analyses(engine: Engine, effects: np.ndarray) -> Iterator[DoseResult
         Terms.of(_variables(study, each, features, who), available)
         for each in (plan.moderators, plan.controls)
     )
-    sample = Sample(who, rows["action"][order], probabilities[order], outcome[order], moderators, controls)
+    sample = Sample(
+        who, rows["action"][order], probabilities[order], outcome[order], moderators, controls.filled()
+    )
     kind, average = kind_of(study, plan), sample._replace(moderators=Terms.of([], available))
     for dose in range(1, study.n_actions):
         try:

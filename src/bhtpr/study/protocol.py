@@ -159,8 +159,9 @@ class Protocol(Settings):
             )
         for index in reversed(range(n_actions)):
             if not floors[index] - ROUNDING <= chances[index] <= ceilings[index] + ROUNDING:
+                action = f"dose {index}" if index else "no treatment"
                 raise InputError(
-                    f"policy.fallback gives action number {index + 1} a probability of {chances[index]:g}, "
+                    f"policy.fallback gives {action} a probability of {chances[index]:g}, "
                     f"outside its bounds of {floors[index]:g} to {ceilings[index]:g}. "
                     "Change policy.fallback or policy.bounds."
                 )

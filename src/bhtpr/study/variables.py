@@ -18,6 +18,7 @@ from bhtpr.files.settings import Settings
 
 MISSING = -1
 MAX_LEVELS = 100_000
+EDIT_THE_STUDY = "Correct it, or in the study file"
 _FLAGS: dict[Hashable, int] = dict.fromkeys([1.0, "t", "y", "available"], 1)
 _FLAGS |= dict.fromkeys([0.0, "f", "n", "unavailable"], 0)
 
@@ -79,8 +80,7 @@ class Codes:
         self._indexes = dict.fromkeys(missing, MISSING) | {meaning(code): at for code, at in indexes.items()}
         shown = ", ".join([*map(quoted, list(indexes)[:12]), *(["..."] if len(indexes) > 12 else [])])
         self._problem = (
-            f"is not one of the {kind} ({shown}). Correct it, or in the study file add it to the {kind} "
-            "or to `missing`."
+            f"is not one of the {kind} ({shown}). {EDIT_THE_STUDY} add it to the {kind} or to `missing`."
         )
         if kind == "levels":
             self._problem += ' Or gather every unlisted value in one level, with other = "other".'

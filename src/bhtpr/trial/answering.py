@@ -14,7 +14,7 @@ from bhtpr.engine.growing_log import Decisions
 from bhtpr.engine.windows import is_no_index, what_is_wrong_with_time
 from bhtpr.kernels.cohort.timelines import NONE
 from bhtpr.study.context import TIME_ZONE, check_spelling, is_available, utc_offset
-from bhtpr.study.variables import MISSING, ContextError
+from bhtpr.study.variables import EDIT_THE_STUDY, MISSING, ContextError
 from bhtpr.trial.chain import Head
 from bhtpr.trial.draws import SecretSeed
 from bhtpr.trial.errors import ConflictError, NotFoundError, RequestError
@@ -113,7 +113,10 @@ class Answers:
                 utc_offset(study, request.time, context.get(TIME_ZONE)) if study.time.is_timestamp else None
             )
         except ContextError as error:
-            raise RequestError(f"context.{error.column}", f"Input {error.problem}") from None
+            # A running trial's study file cannot be given another level.
+            problem = error.problem.partition(EDIT_THE_STUDY)
+            remedy = "Correct it, or send null." * bool(problem[1])
+            raise RequestError(f"context.{error.column}", f"Input {problem[0]}{remedy}") from None
         if is_new := person is None:
             person = len(replica.numbers) + len(self.rows.participants)
             self._log.make_room(person + 1)
@@ -220,7 +223,7 @@ class Answers:
             raise RequestError(
                 "reward", f"Input should be in the study's range, {low:g} to {high:g}."
             ) from None
-        corrects, last = bool(row["last_outcome"] != NONE), float(row["outcome"])
+        corrects, last = bool(row["last_outcome"] != NONE), float(row["sent_outcome"])
         if corrects and reward == (None if math.isnan(last) else last):
             return Receipt(recorded=True, corrected=False)
         if self._replica.engine.is_second_outcome(np.array([logged]), np.array([reward], np.float64)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from bhtpr.engine.engine import REASONS
 from bhtpr.engine.growing_log import Decisions
+from bhtpr.engine.missing_codes import ContextCodes
 from bhtpr.engine.windows import Steps
 from bhtpr.errors import DAMAGE
 from bhtpr.study.context import is_available
@@ -200,7 +201,9 @@ class Replayer:
             self._seed.draw(names[who], time) for who, time in asked[["participant", "time"]].tolist()
         ]
         if LoggedDecision(*rows[0][:SENT]).features is None:
-            # Format 1 read availability from its own field alone, and took every index for a decision point.
+            # Format 1 read availability from its own field alone, took every index for a decision point,
+            # and took every unlisted code for a number.
+            engine.context_codes = ContextCodes(study, ())
             engine.steps = Steps(min(engine.steps.size, 1.0), np.inf, np.inf)
         else:
             said = zip(rows, contexts, strict=True)

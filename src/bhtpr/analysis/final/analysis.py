@@ -169,7 +169,7 @@ class Analysis:
             "no action or probability": data.action >= 0,
             "not randomized": data.randomized & (data.log.propensity > 0) | counts_all,
             "no outcome": ~np.isnan(data.outcome),
-            "no value of a moderator or control": sample.complete,
+            "no value of a moderator": sample.complete,
         }.items():
             found[reason] = int(np.count_nonzero(left & ~kept))
             left &= kept

@@ -137,7 +137,9 @@ class _Replicate:
         values = terms.values.copy()
         for at, name in enumerate(terms.names):
             for column in matches(self._derived, name):
-                values[:, at] = trial.features[:, column]
+                np.copyto(
+                    values[:, at], trial.features[:, column], where=~np.isnan(trial.features[:, column])
+                )
         return Terms(terms.names, values)
 
     def _shift(self, own: np.ndarray, doses: np.ndarray, log: GrowingLog, rows: np.ndarray) -> np.ndarray:

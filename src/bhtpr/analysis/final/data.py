@@ -11,14 +11,14 @@ from bhtpr.analysis.final import terms
 from bhtpr.analysis.final.estimators import Sample
 from bhtpr.analysis.final.terms import Terms, Variable
 from bhtpr.engine.log import Log
-from bhtpr.engine.propensities import ESTIMATED, fits_actions
+from bhtpr.engine.propensities import ESTIMATED, IF_OF_ACTION_TAKEN, fits_actions
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.errors import InputError
 from bhtpr.files.cells import meaning, quoted
 from bhtpr.files.rows import Rows, concatenate
 from bhtpr.files.tables import FRAME_ROWS
 from bhtpr.study.analysis_plan import AnalysisPlan
-from bhtpr.study.linking import contradicts, episode_outcomes
+from bhtpr.study.linking import contradicts, finished_outcomes
 from bhtpr.study.reading.labels import with_labels
 from bhtpr.study.reading.layout import export_name
 from bhtpr.study.reading.records import Records
@@ -91,7 +91,12 @@ class TrialData:
             for each in (plan.moderators, plan.controls)
         )
         return Sample(
-            self.log.participant, self.action, self.log.probabilities, self.outcome, moderators, controls
+            self.log.participant,
+            self.action,
+            self.log.probabilities,
+            self.outcome,
+            moderators,
+            controls.filled(),
         )
 
     def variable(self, name: str) -> Variable:
@@ -146,7 +151,7 @@ class TrialData:
         rows = self.columns([column])
         values = rows.numbers(column, self.layout.missing)
         self._drop_sentinels(column, values)
-        final = episode_outcomes(values, self.log.participant)
+        final = finished_outcomes(values, self.log.participant, self.log.is_decision)
         problem = "is not this participant's last value. An end-of-study outcome needs one value for each."
         rows.require(~contradicts(values, final), column, problem)
         return final
@@ -203,7 +208,7 @@ class TrialData:
             raise InputError(
                 f"{self.table.name}: the probabilities do not fit the actions. They must be those of "
                 "treatment, whichever action was drawn, and rows where none was possible must be marked "
-                "unavailable."
+                f"unavailable. {IF_OF_ACTION_TAKEN}"
             )
         return known
 

@@ -33,15 +33,15 @@ class Sample(NamedTuple):
     participant: np.ndarray
     action: np.ndarray  # MISSING if it or its probability is unknown
     probabilities: np.ndarray  # (rows, actions); no treatment is certain where they were unavailable
-    outcome: np.ndarray  # NaN leaves a row out, as does NaN in a term
+    outcome: np.ndarray  # NaN leaves a row out, as does NaN in a moderator
     moderators: Terms
-    controls: Terms
+    controls: Terms  # with no gaps
     weights: np.ndarray | None = None  # for outcomes that went missing
 
     @property
     def complete(self) -> np.ndarray:
         known = ~np.isnan(self.outcome) & (self.action != MISSING)
-        for column in (*self.moderators.values.T, *self.controls.values.T):
+        for column in self.moderators.values.T:
             known &= ~np.isnan(column)
         return known
 

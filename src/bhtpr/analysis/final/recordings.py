@@ -16,6 +16,7 @@ from bhtpr.kernels.cohort.deciding import FALLING_BACK, RUNNING, TREATING_NOBODY
 from bhtpr.kernels.cohort.timelines import OUTCOME
 from bhtpr.study.context import TIME_ZONE
 from bhtpr.study.linking import episode_outcomes
+from bhtpr.study.reading.sentinels import SENTINELS
 from bhtpr.study.variables import MISSING
 
 LOGGED = ("policy", "reason", "logged_at")
@@ -52,12 +53,13 @@ def check_unedited(recording: Recording, data: TrialData) -> None:
         "contexts": (features[:, sent], log.features[:, sent]),
     }
     if data.study.reward.is_immediate:
-        pairs["outcomes"] = rows["outcome"], log.outcome
+        pairs["outcomes"] = rows["sent_outcome"], log.outcome
     elif data.study.reward.column:
-        paid = episode_outcomes(rows["outcome"], data.episodes)
+        paid = episode_outcomes(rows["sent_outcome"], data.episodes)
         pairs["outcomes"] = paid[log.ends], log.outcome[log.ends]
     for name, both in pairs.items():
-        if not np.allclose(*both, rtol=1e-6, atol=1e-6, equal_nan=True):
+        is_code = np.isin(both[0], SENTINELS) & np.isnan(both[1])
+        if not (np.isclose(*both, rtol=1e-6, atol=1e-6, equal_nan=True) | is_code).all():
             raise InputError(
                 f"{data.table.name} has other {name} than the trial. Export it again, and only add columns. "
                 "To analyse an edited table, give it with the study file and no --db."

@@ -53,6 +53,20 @@ class Terms(NamedTuple):
         """Column by column in memory, which is how the estimators go through them."""
         return self.values.T.take(rows, axis=1).T
 
+    def filled(self) -> "Terms":
+        """For controls: each missing value is the term's mean, and a further term marks where that is.
+
+        Leaving those rows out would change whose effect is estimated.
+        """
+        gaps = np.isnan(self.values)
+        if not len(incomplete := np.flatnonzero(gaps.any(axis=0))):
+            return self
+        # A category's indicators all have the same gaps.
+        marked = list({gaps[:, at].tobytes(): at for at in incomplete}.values())
+        means = np.nansum(self.values, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
+        values = np.asfortranarray(np.hstack([np.where(gaps, means, self.values), gaps[:, marked]]))
+        return Terms([*self.names, *(f"{self.names[at]} is missing" for at in marked)], values)
+
     @classmethod
     def of(cls, variables: Sequence[Variable], rows: np.ndarray) -> "Terms":
         """A category's reference is its first level that occurs in `rows`. Each other has an indicator."""

@@ -21,7 +21,8 @@ ROW = np.dtype(
         ("time", np.int64),
         ("logged_at", np.float64),
         ("draw", np.float64),
-        ("outcome", np.float64),  # the latest that was recorded
+        ("sent_outcome", np.float64),  # the latest that was recorded
+        ("outcome", np.float64),  # the same, unless it is taken for a missing-value code
         ("dose", np.float64),  # 1 for any action but the first
         ("centred_dose", np.float64),  # that, minus its probability
         ("trace", np.float64),
@@ -153,7 +154,7 @@ def link_rows(
         person.cursor = index
         person.decisions += 1
         person.doses += row.action > 0
-        row.outcome, row.last_outcome = np.nan, NONE
+        row.sent_outcome, row.outcome, row.last_outcome = np.nan, np.nan, NONE
         row.dose = row.action > 0
         row.centred_dose = row.dose - (1.0 - probabilities[index, 0])
         past = _discounted(

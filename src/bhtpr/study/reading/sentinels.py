@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bhtpr.files.cells import quoted
 from bhtpr.files.rows import Rows
@@ -17,12 +18,21 @@ FAR = 5
 OFTEN = 3
 
 
-def sentinels_among(numbers: Collection[float]) -> list[float]:
-    """Those that are negative where nothing else is, or many times as large as everything else."""
+def sentinels_among(numbers: Collection[float], cuts: ArrayLike = ()) -> list[float]:
+    """Those that are negative where nothing else is, or many times as large as everything else.
+
+    A cut that gives a code a range of its own shows that it is meant.
+    """
     others = {*numbers}.difference(SENTINELS)
-    largest, lowest = max(map(abs, others), default=np.inf), min(others, default=-np.inf)
+    if not others:
+        return []
+    lowest, highest = min(others), max(others)
+    first, last, *places = np.searchsorted(cuts, [lowest, highest, *SENTINELS], "right")
     return [
-        code for code in SENTINELS if code in numbers and (abs(code) > FAR * largest or code < 0 <= lowest)
+        code
+        for code, place in zip(SENTINELS, places, strict=True)
+        if code in numbers and first <= place <= last
+        if abs(code) > FAR * max(-lowest, highest) or code < 0 <= lowest
     ]
 
 
@@ -51,16 +61,8 @@ class SentinelSearch:
         layout, found = self._layout, {column: sentinels_among(seen) for column, seen in self._seen.items()}
         for source, variable in zip(layout.sources, self._study.state, strict=True):
             if found.get(source.column):
-                # A cut that gives the code a range of its own shows that it is meant.
                 cuts = np.array(source.cuts or variable.cuts or ()) / source.scale
-                taken = np.searchsorted(cuts, [*self._seen[source.column].difference(SENTINELS)], "right")
-                found[source.column] = [
-                    code
-                    for code in found[source.column]
-                    if taken.min() <= np.searchsorted(cuts, code, "right") <= taken.max()
-                ]
-        if layout.kind == "export":  # a trial has taken them as real
-            return None
+                found[source.column] = sentinels_among(self._seen[source.column], cuts)
         if not any(found.values()):
             notes += self._doubts()
             return None

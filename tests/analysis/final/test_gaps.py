@@ -1,0 +1,70 @@
+"""Blanks and small probabilities must not change whose effect is estimated."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from bhtpr import Study, analyse, inspect
+from bhtpr.study.reading import read_records
+
+TEXT = """
+actions = [0, 1]
+columns = {participant = "id", time = "t", action = "a", probability = "p"}
+state = [{column = "s", levels = [0, 1]}]
+[reward]
+column = "y"
+"""
+STUDY, AT_END = Study.from_text(TEXT), Study.from_text(TEXT + 'at = "episode_end"')
+
+
+def opposite_effects(least=0.5, people=200, points=100):
+    """A dose adds -1 in one state and 1 in the other, so 0 on average."""
+    rng, size = np.random.default_rng(0), people * points
+    state, noise = rng.integers(2, size=size), rng.normal(size=size)
+    chance = np.where(state, 0.5, least)
+    action = 1 * (rng.random(size) < chance)
+    who, time = np.divmod(np.arange(size), points)
+    columns = {"id": who, "t": time, "s": state, "p": chance, "a": action, "noise": noise}
+    return pl.DataFrame(columns | {"y": action * (2 * state - 1) + noise})
+
+
+def test_the_average_effect_counts_states_alike_whatever_their_probabilities():
+    found = inspect(STUDY, opposite_effects(least=0.03)).effect()
+    assert found.low < 0 < found.high < 0.2
+
+
+@pytest.mark.parametrize("control", [pl.col("noise"), pl.col("noise").sign().cast(pl.String) + "!"])
+def test_a_control_with_blanks_loses_no_rows_and_still_narrows_the_interval(control):
+    table = opposite_effects().with_columns(
+        c=pl.when((pl.col("s") == 1) | (pl.col("t") % 3 == 0)).then(control)
+    )
+    plain, found = (analyse(STUDY, table, controls=each, reruns=0) for each in ([], ["c"]))
+    assert found.left_out == {}
+    assert found.effects[0].estimate == pytest.approx(0, abs=0.05)
+    assert found.effects[0].standard_error < 0.9 * plain.effects[0].standard_error
+
+
+def episodes(*outcomes):
+    rows = [
+        (who, time, 0, 0.5, time % 2, y) for who, each in enumerate(outcomes) for time, y in enumerate(each)
+    ]
+    return pl.DataFrame(rows, ["id", "t", "s", "p", "a", "y"], orient="row")
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "expected"),
+    [
+        ([[0, 0, 5], [0, 0, None], [0, 0, 0], [0, None]], [5, 0]),
+        ([[None, None, 5], [0, None, None], [None, None, None]], [5, 0]),
+        ([[0, 5, None], [0, 0, None]], [5, 0]),
+        ([[5, 5, 5], [0, 0, None]], [5, 0]),
+    ],
+)
+def test_a_placeholder_is_not_an_episodes_outcome(outcomes, expected):
+    records = read_records(AT_END, episodes(*outcomes))
+    assert records.outcome[records.ends].tolist() == expected
+
+
+def test_episodes_that_stop_early_at_a_placeholder_are_pointed_out():
+    notes = read_records(AT_END, episodes([0, 0, 5], [0, 0], [0, 0, 0])).notes
+    assert [note[:24] for note in notes] == ["1 episode(s) stop at a 0"]
