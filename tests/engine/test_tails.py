@@ -58,8 +58,8 @@ def test_following_new_and_corrected_outcomes_equals_counting_afresh(at, seed):
     assert followed > 10
 
 
-def after_a_trial(outcomes, people):
-    rng, cohort, ids = np.random.default_rng(0), Cohort(STUDY, seed=0), np.arange(people)
+def after_a_trial(outcomes, people, study=STUDY):
+    rng, cohort, ids = np.random.default_rng(0), Cohort(study, seed=0), np.arange(people)
     for now in range(100):
         cohort.record_outcomes(ids, now, outcomes(rng, cohort.decide(ids, now).actions))
         if now % 10 == 9:
@@ -73,6 +73,12 @@ def test_a_trial_weighs_an_outcome_too_rare_for_its_sample_against_a_small_oppos
     assert cohort.decide(["new"], 100).probabilities[0, 1] == pytest.approx(chance, abs=0.1)
     unit = cohort._engine.in_force.state.memory.sums.scale.unit
     assert 0.5 < unit / cohort.export()["reward"].std() < 2
+
+
+def test_the_published_method_counts_a_shared_tail_too():
+    study = make_study(1, policy='method = "bhtpr"')
+    cohort = after_a_trial(lambda rng, action: rare(rng, action, 0.002) - 0.3 * action, 300, study)
+    assert cohort.decide(["new"], 100).probabilities[0, 1] == pytest.approx(0.8)
 
 
 def test_one_person_in_a_wrong_unit_does_not_stop_a_trial_from_learning():

@@ -87,6 +87,16 @@ def test_too_few_runs_for_a_95_percent_range_are_named(rehearsal):
     assert "hold" not in RehearsalWords(rehearsal).cautions()[-1]
 
 
+@pytest.mark.parametrize(("extremes", "told"), [(0, False), (1, True), (20, False)])
+def test_extremes_are_simulated_if_they_are_shared_and_else_pointed_out(extremes, told):
+    row = pl.int_range(pl.len())
+    table = make_pilot([[0, 1]], available=1)
+    table = table.with_columns(y=pl.when(row % 100 == 0, row < 100 * extremes).then(200).otherwise("y"))
+    found = rehearse(make_study(1), table, participants=5, runs=2, sizes=[])
+    assert any("taken for faults" in each for each in RehearsalWords(found).cautions()) == told
+    assert (found.previous.outcome_sd == pytest.approx(table["y"].std(), rel=0.01)) != told
+
+
 def test_doubts_about_the_table_reach_the_reader():
     table = make_pilot([[0, 1]]).with_columns(pl.col("y").abs().shift(fill_value=-999))
     assert (

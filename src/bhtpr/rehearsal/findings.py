@@ -19,6 +19,7 @@ class PilotSummary(NamedTuple):
     states_seen: int
     untried_actions: list[str]
     outcome_sd: float
+    sd_with_extremes: float  # had none been taken for a fault
     correlation: float
     missing_rate: float
     notes: list[str]  # from reading the tables

@@ -150,6 +150,7 @@ def _summary(simulator: TrialSimulator, tables: list[FinishedStudy]) -> PilotSum
         states_seen=len(simulator.states_seen),
         untried_actions=[study.action_names[action] for action in population.pilot.untried],
         outcome_sd=population.pilot.sd,
+        sd_with_extremes=population.pilot.sd_with_extremes,
         correlation=population.baseline.correlation,
         missing_rate=population.pilot.missing_rate,
         notes=[f"{each.name}: " * (len(tables) > 1) + note for each in tables for note in each.notes],

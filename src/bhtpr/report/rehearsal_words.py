@@ -29,6 +29,8 @@ CASE_NAMES = {
     "habituation": "People get used to doses",
     "dropout": "Doses drive people to drop out",
 }
+# A standard deviation this many times as large needs a tenth more people.
+WIDER = 1.05
 FEW_PARTICIPANTS = 20
 FEW_RUNS = 100
 LIKELY = 0.5
@@ -257,6 +259,12 @@ class RehearsalWords:
                 "The previous study shows no clear effect, so treatment changes nobody's outcome in about "
                 f"{previous.chance_of_no_effect:.0%} of the simulated worlds. That does not show that there "
                 "is none."
+            )
+        if previous.sd_with_extremes > WIDER * previous.outcome_sd:
+            cautions.append(
+                "A few extreme outcomes were taken for faults, and are not simulated. With them the standard "
+                f"deviation is {previous.sd_with_extremes:.3g}, not {previous.outcome_sd:.3g}. If they are "
+                "real, the people needed grow with the square of that ratio."
             )
         if inflated := [
             f"{method_name(r.method)} at {r.participants:,}" for r in rehearsal.power if r.inflated

@@ -12,7 +12,8 @@ from scipy.special import expit, logit
 
 from bhtpr.engine.log import History
 from bhtpr.engine.model import transitions
-from bhtpr.engine.model.scale import OutcomeScale, typical_outcomes
+from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.model.tails import Tails
 from bhtpr.engine.model.transitions import Counts, Transitions
 from bhtpr.engine.policy import Parameters, Policy, State
 from bhtpr.engine.states import median_cuts, restated, with_cuts
@@ -31,6 +32,7 @@ class CountedLog(NamedTuple):
     study: Study
     scale: OutcomeScale
     counts: Counts
+    tails: Tails | None = None  # of a trial's own log
 
     @property
     def transitions(self) -> Transitions:
@@ -42,7 +44,7 @@ class BHTPRPolicy(Policy):
 
     def update(self, state: State, history: History) -> State:
         cuts = self._previous.cuts if self.previous else median_cuts(self.study, history.sample_features())
-        new = self._follow(state.memory, history, cuts, OutcomeScale.of(typical_outcomes(history)))
+        new = self._follow_trial(state.memory, history, cuts)
         study, table = new.study, self._greedy(new)
         log_odds = np.full(study.n_states, logit(study.policy.bhtpr.initial_weight))
         if not self.previous:
@@ -58,8 +60,7 @@ class BHTPRPolicy(Policy):
         return State({"cuts": cuts, "table": table, "log_odds": log_odds, "trust": trust}, new)
 
     def restore(self, state: State, history: History, parameters: Parameters) -> State:
-        scale = OutcomeScale.of(typical_outcomes(history))
-        return State(parameters, self._follow(state.memory, history, parameters["cuts"], scale))
+        return State(parameters, self._follow_trial(state.memory, history, parameters["cuts"]))
 
     def preferences(
         self, state: State, features: np.ndarray, states: np.ndarray, participants: np.ndarray
@@ -71,7 +72,12 @@ class BHTPRPolicy(Policy):
     @cached_property
     def _previous(self) -> CountedLog:
         cuts = median_cuts(self.study, np.concatenate([log.features for log in self.previous]))
-        scale = OutcomeScale.of(np.concatenate([log.sample_outcomes() for log in self.previous]))
+        # One scale for all tables, whose fences enclose each table's own.
+        scale = OutcomeScale.of(outcomes := np.concatenate([log.sample_outcomes() for log in self.previous]))
+        if scale.unit:
+            own = (Tails.of(self.study, log).scale for log in self.previous)
+            reach = max(each.reach + abs(each.centre - scale.centre) * bool(each.size) for each in own)
+            scale = OutcomeScale.within(outcomes, scale.centre, reach)
         seen = None
         for log in self.previous:
             seen = self._follow(seen and seen._replace(entry=0), log, cuts, scale)
@@ -81,6 +87,10 @@ class BHTPRPolicy(Policy):
     @cached_property
     def _prior_policy(self) -> np.ndarray:
         return self._greedy(self._previous)
+
+    def _follow_trial(self, seen: CountedLog | None, history: History, cuts: np.ndarray) -> CountedLog:
+        tails = Tails.of(self.study, history, seen.tails if seen else None)
+        return self._follow(seen, history, cuts, tails.scale)._replace(tails=tails)
 
     def _follow(
         self, seen: CountedLog | None, history: History, cuts: np.ndarray, scale: OutcomeScale

@@ -18,7 +18,6 @@ from bhtpr.engine.model.basis import Basis
 from bhtpr.engine.model.borrowing import shapes
 from bhtpr.engine.model.learner import follow
 from bhtpr.engine.model.regression import Design, Evidence
-from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.model.sources import published_source, table_source
 from bhtpr.engine.model.spreads import GRID, OWN_RESPONSE, OWN_SLOPE, OWN_TRACE, SpreadPrior
 from bhtpr.errors import InputError
@@ -51,7 +50,7 @@ class EffectPosterior:
     def __init__(self, pilot: Pilot) -> None:
         study, log = pilot.study, pilot.whole
         self.basis = Basis.of(study, [pilot.log.features])
-        design, scale = Design(study, self.basis), OutcomeScale.of(log.sample_outcomes())
+        design, scale = Design(study, self.basis), pilot.scale
         self._unit = scale.unit if study.reward.column else 0.0
         source = table_source(design, follow(study, None, log, design, scale).products, scale)
         evidence, self.published = _with_published(pilot, design, source.evidence, self._unit)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.model.tails import Tails
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.errors import InputError
 from bhtpr.study.spec import Study
@@ -19,6 +20,7 @@ class Pilot:
 
     def __init__(self, study: Study, table: FinishedStudy) -> None:
         self.study, self.whole = study, table.log
+        self.scale = Tails.of(study, table.log).scale
         kept = table.log.state != MISSING
         self.log = log = table.log[kept]
         self.linked = log.linked & np.append(kept[1:], False)[kept] & (log.action != MISSING)
@@ -33,18 +35,17 @@ class Pilot:
         self.ends_early = log.ends & (lengths[episode] < FULL_LENGTH * self.longest_episode)
 
         if (known := study.known_rewards) is not None:
-            self.outcome = np.array(known)[log.state, log.action]
+            self.outcome = as_read = np.array(known)[log.state, log.action]
         else:
-            self.outcome = _winsorized(np.where(log.ends | (not self.paid_at_end), log.outcome, np.nan))
+            as_read = np.where(log.ends | (not self.paid_at_end), log.outcome, np.nan)
+            self.outcome = _winsorized(as_read, self.scale)
         self.scored = log.is_decision & ~np.isnan(self.outcome)
         if (people := len(np.unique(self.participant[self.scored]))) < 2:
             raise InputError(
                 f"{table.name} has decisions with outcomes from {people} participant(s), and a rehearsal "
                 "needs two or more. Check [reward] in the study file, and see what `bhtpr inspect` dropped."
             )
-        values = self.outcome[self.scored]
-        # Measured from one of them, so that rounding cannot make a constant outcome vary.
-        self.sd = float((values - values[0]).std())
+        self.sd, self.sd_with_extremes = _sd(self.outcome[self.scored]), _sd(as_read[self.scored])
         due = len(np.unique(episode[log.is_decision])) if self.paid_at_end else log.is_decision.sum()
         self.missing_rate = float(1 - self.scored.sum() / due)
         self.dose_shares = np.bincount(log.action.clip(0), minlength=study.n_actions)[1:] / len(log)
@@ -55,9 +56,15 @@ class Pilot:
         return len(self.first_rows)
 
 
-def _winsorized(outcomes: np.ndarray) -> np.ndarray:
+def _sd(values: np.ndarray) -> float:
+    """Measured from one of them, so that rounding cannot make a constant outcome vary."""
+    distances = values - values[0]
+    largest = np.abs(distances).max() or 1.0  # Divided out first, so that no square overflows.
+    return float(largest * (distances / largest).std())
+
+
+def _winsorized(outcomes: np.ndarray, scale: OutcomeScale) -> np.ndarray:
     """An outcome beyond the learner's fences becomes the most extreme real one within them."""
     known = outcomes[~np.isnan(outcomes)]
-    scale = OutcomeScale.of(known)
     within = known[np.abs(known - scale.centre) <= scale.reach]
     return outcomes.clip(within.min(), within.max()) if len(within) else outcomes
