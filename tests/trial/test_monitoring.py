@@ -193,6 +193,14 @@ def test_wild_outcomes_and_unusual_doses_are_traced_to_their_people(running):
 
 
 @only("sqlite")
+def test_one_person_who_always_reports_another_unit_is_pointed_out(running):
+    running.run(TWELVE, 30)
+    for point, outcome in enumerate(60 * running.rng.normal(size=30)):
+        running.trial.record_outcome("p05", point, outcome)
+    assert running.who("wild outcome") == ["p05"]
+
+
+@only("sqlite")
 @pytest.mark.parametrize(("method", "effect"), [("mixture", 1), ("mixture", -1), ("no-transfer", -1)])
 def test_a_previous_study_that_has_lost_its_trust_is_pointed_out(new_trial, monkeypatch, method, effect):
     running = Running(new_trial(f'method = "{method}"'), monkeypatch)

@@ -7,7 +7,8 @@ import numpy as np
 
 from bhtpr.engine.engine import Engine
 from bhtpr.engine.growing_log import LogAt
-from bhtpr.engine.model.scale import OutcomeScale, typical_outcomes
+from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.model.tails import Tails
 from bhtpr.engine.policy import Parameters
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.study.spec import Study
@@ -41,8 +42,9 @@ def previous_studies(
 
 
 def wild_outcomes(engine: Engine, rows: np.ndarray) -> np.ndarray:
-    """Which of these logged rows have an outcome far beyond the learner's fences."""
-    scale = OutcomeScale.of(typical_outcomes(LogAt(engine.log, engine.last_entry)))
+    """Which of these logged rows have an outcome far beyond the bulk, or beyond the learner's fences."""
+    tails = Tails.of(engine.study, LogAt(engine.log, engine.last_entry))
+    scale = min(OutcomeScale.of(tails.sample), tails.scale, key=lambda each: each.reach or np.inf)
     # A zero before an episode's outcome is a placeholder.
     return scale.is_wild(rows["sent_outcome"]) & (engine.study.reward.is_immediate | (rows["outcome"] != 0))
 
