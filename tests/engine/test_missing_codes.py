@@ -36,10 +36,10 @@ def run(blank, previous, text=TEXT, in_context=False, one_by_one=False):
     return cohort
 
 
-@pytest.mark.parametrize("code", [-999, 9999])
+@pytest.mark.parametrize("code", [-999, -888, 9999])
 @pytest.mark.parametrize("previous", [None, PILOT], ids=["no pilot", "pilot"])
 def test_a_trial_learns_and_is_analysed_as_if_nothing_had_been_sent(code, previous):
-    coded, blank = (run(each, previous, in_context=previous is not None) for each in (code, np.nan))
+    coded, blank = (run(each, previous, in_context=True) for each in (code, np.nan))
     assert coded.export()["probability"].to_list() == pytest.approx(blank.export()["probability"].to_list())
     assert (coded.export()["reward"] == code).sum() == blank.export()["reward"].null_count() > 20
     found, expected = (analyse(table=each, controls=["x"], reruns=3) for each in (coded, blank))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Clear is where a gain's 95% range leaves out zero.
 CLEAR, LEANING = 0.975, 0.8
+COST_LEFT_OUT = "Best actions leave out the cost of a dose, which is in another unit than this table."
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,9 @@ def inspect(
     del records, restated, finished  # The log has its own copies of their largest arrays.
     if study.n_actions < 2 or not found.outcome_counts.any():
         return found
+    if previous and not study.policy.same_outcome_scale and study.reward.column and study.costs.any():
+        study = study.model_copy(update={"reward": study.reward.model_copy(update={"cost": 0.0})})
+        found = replace(found, notes=(*found.notes, COST_LEFT_OUT))
     fitted = FittedLearner(study, log)
     implied = fitted.implied_policy(listed, state)
     found = replace(found, policy=implied, effective_sample_size=fitted.effective_sample_size())

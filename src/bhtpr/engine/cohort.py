@@ -99,7 +99,7 @@ class Cohort:
         rows["available"] = self._reader.available(columns, batches.flags_of(available, count))
         rows["episode"] = self._episode_numbers(people, columns)
         rows["draw"] = self._rng.random(count) if draws is None else batches.draws_of(draws, count)
-        decided = self._engine.decide(rows, features)
+        decided = self._engine.decide(rows, log.without_codes(features))
         self._engine.log_decisions(decided)
         self._participants.update((names[at], number) for number, at in enumerate(newcomers.tolist(), known))
         self._contexts.append((count, columns))

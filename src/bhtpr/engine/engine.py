@@ -11,7 +11,6 @@ from bhtpr.engine import windows
 from bhtpr.engine.features import derive_features
 from bhtpr.engine.growing_log import Decisions, GrowingLog, LogAt
 from bhtpr.engine.log import Log
-from bhtpr.engine.missing_codes import ContextCodes
 from bhtpr.engine.policy import Parameters, Policy, State, newcomers, policy_class
 from bhtpr.errors import ConvergenceError, InputError
 from bhtpr.kernels.cohort import deciding
@@ -76,7 +75,7 @@ class Engine:
         self.policy = policy or policy_class(study.policy.method)(study, self.previous)
         self.limits = limits_of(study)
         self._caps, self._spacing = windows.dose_windows(study), windows.point_windows(study)
-        self.steps, self.context_codes = windows.Steps.of(study), ContextCodes(study, self.previous)
+        self.steps = windows.Steps.of(study)
 
     def may_misfit(self, time: int) -> bool:
         """A quick look, which spares most single decisions the call of `misfits`."""
@@ -97,7 +96,6 @@ class Engine:
 
         No participant may have two of them, and `log` must have room for all. `features` is (n, variables).
         """
-        self.context_codes.remove_from(features)
         probabilities, rules = self._prepare(rows, features)
         deciding.decide(rows, features, probabilities, rules, self.log.rows, self.log.participants)
         return Decisions(rows, features, probabilities)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bhtpr.engine.log import ROWS_AT_ONCE, Log
-from bhtpr.engine.missing_codes import OutcomeCodes
+from bhtpr.engine.missing_codes import MissingCodes
 from bhtpr.kernels.cohort import timelines
 from bhtpr.kernels.cohort.timelines import NONE, OUTCOME, PARTICIPANT, ROW
 from bhtpr.study.durations import DAY
@@ -36,7 +36,7 @@ class GrowingLog:
     """Decisions and outcomes, each added with an `entry` above the last. One thread adds; any may read."""
 
     def __init__(self, study: Study, previous: Sequence[Log]) -> None:
-        self.study, self._outcome_codes = study, OutcomeCodes(study, previous)
+        self.study, self._codes = study, MissingCodes(study, previous)
         self.n_rows = self.n_outcomes = 0
         self.lock = threading.RLock()
         # These have room to spare, which takes no memory until it is written to.
@@ -70,6 +70,11 @@ class GrowingLog:
     def row_at(self, participant: int, time: int) -> int:
         return int(self.find(np.array([participant], np.int32), np.array([time]))[0][0])
 
+    def without_codes(self, features: np.ndarray) -> np.ndarray:
+        """The same array, with NaN for each unlisted missing-value code."""
+        self._codes.remove_from_features(features, self.features[: self.n_rows])
+        return features
+
     def add_decisions(self, new: Decisions, link: Callable[..., None] = timelines.link_rows) -> None:
         """`link` puts them into their timelines, and may first complete each."""
         first, last = self.n_rows, self.n_rows + len(new.rows)
@@ -97,7 +102,7 @@ class GrowingLog:
             new = self.outcomes[first:last]
             new["entry"], new["row"], new["value"] = entries, rows, values
             self.rows["sent_outcome"][rows] = values
-            self._outcome_codes.remove_from(self.outcomes["value"][:last], first)
+            self._codes.remove_from_outcomes(self.outcomes["value"][:last], first)
             timelines.link_outcomes(self.rows, self.outcomes, first, last)
             if self._paid_at_end:
                 self._episodes_with_outcomes.update(self.rows["episode"][rows].tolist())

@@ -1,7 +1,6 @@
 """Codes such as -999 that the study file does not list, in a trial under way. Tables have the same rule."""
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,47 +11,43 @@ from bhtpr.study.spec import Study
 _CODES = np.array(SENTINELS)
 
 
-class ContextCodes:
-    """Only the previous studies judge, so that no decision depends on the order of requests."""
+def are_codes(values: np.ndarray) -> np.ndarray:
+    return (values[..., None] == _CODES).any(axis=-1)
+
+
+class MissingCodes:
+    """A value is judged by its column in the previous studies and in the log before it."""
 
     def __init__(self, study: Study, previous: Sequence[Log]) -> None:
-        self._study, self._previous = study, previous
+        outcomes = [log.outcome for log in previous if study.policy.same_outcome_scale]
+        self._outcome = None if study.reward.range else _Column(outcomes)
+        self._variables = [
+            _Column([log.features[:, at] for log in previous], each.cuts or ())
+            if each.column and not each.all_levels
+            else None
+            for at, each in enumerate(study.state)
+        ]
 
-    def remove_from(self, features: np.ndarray) -> None:
-        if np.count_nonzero(features[..., None] == _CODES):
-            for values, codes in zip(features.T, self._of_variables, strict=True):
-                values[np.isin(values, codes)] = np.nan
+    def remove_from_features(self, new: np.ndarray, logged: np.ndarray) -> None:
+        for row, at in zip(*are_codes(new).nonzero(), strict=True):
+            if (column := self._variables[at]) and column.is_code(new[row, at], logged[:, at]):
+                new[row, at] = np.nan
 
-    @cached_property
-    def _of_variables(self) -> list[list[float]]:
-        found = []
-        for at, variable in enumerate(self._study.state):
-            is_measured = variable.column and not variable.all_levels
-            ends = _extremes(log.features[:, at] for log in self._previous if is_measured)
-            found.append(sentinels_among([*ends, *SENTINELS], variable.cuts or ()))
-        return found
-
-
-class OutcomeCodes:
-    """Each outcome is judged by the previous studies' and by those logged before it, if there are any."""
-
-    def __init__(self, study: Study, previous: Sequence[Log]) -> None:
-        self._applies = not study.reward.range
-        self._previous = previous if study.policy.same_outcome_scale else ()
-        self._ends: list[float] | None = None
-        self._judged = 0  # how many of the log's outcomes `_ends` covers
-
-    def remove_from(self, outcomes: np.ndarray, first: int) -> None:
+    def remove_from_outcomes(self, outcomes: np.ndarray, first: int) -> None:
         """`outcomes` are all of the log's, and those from `first` on are new."""
-        for at in first + np.nonzero(outcomes[first:, None] == _CODES)[0] if self._applies else ():
-            known = [log.outcome for log in self._previous] if self._ends is None else [np.array(self._ends)]
-            self._ends, self._judged = _extremes([*known, outcomes[self._judged : at]]), int(at)
-            if not self._ends or sentinels_among([*self._ends, outcomes[at]]):
+        for at in first + are_codes(outcomes[first:]).nonzero()[0]:
+            if self._outcome and self._outcome.is_code(outcomes[at], outcomes[:at]):
                 outcomes[at] = np.nan
 
 
-def _extremes(columns: Iterable[np.ndarray]) -> list[float]:
-    """The lowest and highest value that is no code, if there is one."""
-    values = np.concatenate([[], *columns])
-    values = values[~np.isnan(values) & ~np.isin(values, _CODES)]
-    return [values.min(), values.max()] if len(values) else []
+class _Column:
+    def __init__(self, previous: list[np.ndarray], cuts: Sequence[float] = ()) -> None:
+        self._known, self._cuts, self._n_logged = previous, cuts, 0
+
+    def is_code(self, value: float, logged: np.ndarray) -> bool:
+        """With nothing to judge by it is one, unless it has cuts, which may give it a range of its own."""
+        known = np.concatenate([*self._known, logged[self._n_logged :]])
+        known = known[~np.isnan(known) & ~np.isin(known, _CODES)]
+        ends = [known.min(), known.max()] if len(known) else []
+        self._known, self._n_logged = [np.array(ends)], len(logged)
+        return bool(sentinels_among([*ends, value], self._cuts)) if ends else not self._cuts

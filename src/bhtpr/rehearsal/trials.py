@@ -9,7 +9,7 @@ from bhtpr.engine.engine import Engine, Learned
 from bhtpr.engine.policy import policy_class
 from bhtpr.engine.summary import trust_in
 from bhtpr.engine.tables import FinishedStudy
-from bhtpr.rehearsal.design import Timetable, TrialDesign
+from bhtpr.rehearsal.design import Timetable, TrialDesign, check_units
 from bhtpr.rehearsal.driver import run_trials
 from bhtpr.rehearsal.primary import check_plan, primary_analyses
 from bhtpr.rehearsal.world.cases import ALL_CASES, Case
@@ -54,6 +54,7 @@ class TrialSimulator:
         self, study: Study, previous: Sequence[FinishedStudy], design: TrialDesign, effect: Any = None
     ) -> None:
         check_plan(study, previous[0].log)
+        check_units(study, len(previous), effect)
         self.study, self.design = study, design
         self.population = Population(study, previous[0], design.availability, effect)
         self.methods = list(dict.fromkeys([*METHOD_ORDER, *method_names()]))

@@ -229,7 +229,9 @@ class AnalysisWords:
         ]
         text = f"Values of {name} are missing for {listed(shares)}."
         if changed := [each.action for each in found.effects if each.p_value <= SIGNIFICANCE]:
-            return f"{text} That share depends on {listed(changed)}, so its effect may be biased."
+            return (
+                f"{text} That share changes with the action ({listed(changed)}), so the effect may be biased."
+            )
         return text + " There is no sign that treatment changes that share." * bool(found.effects)
 
     def missing_table(self) -> TextTable | None:

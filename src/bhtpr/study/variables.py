@@ -31,7 +31,9 @@ def _marker(value: Any) -> Any:
 
 def _label(value: Any) -> Any:
     if meaning(_marker(value)) == "":
-        raise ValueError("cannot be empty, as an empty cell is a missing value.")
+        raise ValueError(
+            "cannot be empty, as an empty cell is a missing value. Fill those cells with a word."
+        )
     return value
 
 

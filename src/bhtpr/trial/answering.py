@@ -154,7 +154,8 @@ class Answers:
 
     def _complete(self) -> Decisions:
         rows = self._new_rows[: len(self._new)]
-        decided = self._replica.engine.decide(rows, np.array([new.features for new in self._new], np.float64))
+        sent = np.array([new.features for new in self._new], np.float64)
+        decided = self._replica.engine.decide(rows, self._log.without_codes(sent))
         found = (self._new, rows, decided.features.tolist(), decided.probabilities.tolist())
         for new, row, features, probabilities in zip(*found, strict=True):
             self.answers[new.place] = answer = self._worded(row, features, probabilities)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bhtpr.engine.engine import REASONS
 from bhtpr.engine.growing_log import Decisions
-from bhtpr.engine.missing_codes import ContextCodes
+from bhtpr.engine.missing_codes import are_codes
 from bhtpr.engine.windows import Steps
 from bhtpr.errors import DAMAGE
 from bhtpr.study.context import is_available
@@ -201,14 +201,15 @@ class Replayer:
             self._seed.draw(names[who], time) for who, time in asked[["participant", "time"]].tolist()
         ]
         if LoggedDecision(*rows[0][:SENT]).features is None:
-            # Format 1 read availability from its own field alone, took every index for a decision point,
-            # and took every unlisted code for a number.
-            engine.context_codes = ContextCodes(study, ())
+            # Format 1 read availability from its own field alone, and took every index for a decision point.
             engine.steps = Steps(min(engine.steps.size, 1.0), np.inf, np.inf)
         else:
             said = zip(rows, contexts, strict=True)
             asked["available"] &= [is_available(study, each, row[SENT + 2]) for row, each in said]
-        return engine.decide(asked, np.array(list(map(study.features_of, contexts)), np.float64))
+        features = np.array(list(map(study.features_of, contexts)), np.float64)
+        # A code was judged by everyone's values, some of which may have been erased since.
+        features[are_codes(features) & np.isnan(logged.features)] = np.nan
+        return engine.decide(asked, features)
 
     def _about(self, row: Sequence[Any], problem: str) -> str:
         who = (

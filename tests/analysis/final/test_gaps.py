@@ -1,10 +1,11 @@
-"""Blanks and small probabilities must not change whose effect is estimated."""
+"""Blanks, small probabilities and other units must not change what is estimated."""
 
 import numpy as np
 import polars as pl
 import pytest
 
-from bhtpr import Study, analyse, inspect
+from bhtpr import InputError, Study, analyse, inspect, rehearse
+from bhtpr.study import draft_study
 from bhtpr.study.reading import read_records
 
 TEXT = """
@@ -68,3 +69,27 @@ def test_a_placeholder_is_not_an_episodes_outcome(outcomes, expected):
 def test_episodes_that_stop_early_at_a_placeholder_are_pointed_out():
     notes = read_records(AT_END, episodes([0, 0, 5], [0, 0], [0, 0, 0])).notes
     assert [note[:24] for note in notes] == ["1 episode(s) stop at a 0"]
+
+
+def test_blanks_that_stand_for_no_treatment_are_never_taken_for_a_dose():
+    dose = pl.when(pl.col("t") % 2 == 0).then(pl.lit("walk")).otherwise(pl.lit("stand"))
+    table = opposite_effects(people=20).select(
+        "id", "t", "p", "y", message=pl.when(pl.col("a") == 1).then(dose)
+    )
+    text = draft_study(table)
+    assert 'actions = ["none", "stand", "walk"]' in text
+    assert "If a blank action means no treatment" in text
+    with pytest.raises(InputError, match=r"no untreated decision\. If a blank action"):
+        analyse(Study.from_text(text), table)
+
+
+def test_a_cost_is_not_weighed_against_a_table_in_another_unit():
+    study = Study.from_text(TEXT + "cost = 4\n[policy]\nsame_outcome_scale = false")
+    table = opposite_effects(people=20)
+    for unit in (1, 60):
+        found = inspect(study, table.with_columns(pl.col("y") * unit), previous=True)
+        assert (found.best_action(1), "leave out the cost" in " ".join(found.notes)) == (1, True)
+    assert inspect(study, table).best_action(1) == 0
+    for effect, cause in [(None, "cost"), ("0.1sd", "cost"), (2, "effect")]:
+        with pytest.raises(InputError, match=f"The {cause} is in this study's unit"):
+            rehearse(study, table, effect=effect)

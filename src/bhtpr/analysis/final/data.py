@@ -19,6 +19,7 @@ from bhtpr.files.rows import Rows, concatenate
 from bhtpr.files.tables import FRAME_ROWS
 from bhtpr.study.analysis_plan import AnalysisPlan
 from bhtpr.study.linking import contradicts, finished_outcomes
+from bhtpr.study.reading.accounting import IF_BLANK_IS_UNTREATED
 from bhtpr.study.reading.labels import with_labels
 from bhtpr.study.reading.layout import export_name
 from bhtpr.study.reading.records import Records
@@ -204,6 +205,8 @@ class TrialData:
         if records.dose_probabilities is not None:
             known &= ~np.isnan(records.dose_probabilities).any(axis=1)
         drawn = known & records.available & (records.action != MISSING)
+        if drawn.any() and records.action[drawn].all() and (records.action == MISSING).any():
+            raise InputError(f"{self.table.name} has no untreated decision. {IF_BLANK_IS_UNTREATED}")
         if drawn.any() and not fits_actions(records.action[drawn] > 0, records.probability[drawn]):
             raise InputError(
                 f"{self.table.name}: the probabilities do not fit the actions. They must be those of "

@@ -15,11 +15,15 @@ from bhtpr.files.tables import Table
 from bhtpr.study.drafting import guessing, timing
 from bhtpr.study.drafting.profiling import MAX_LEVELS, Profile, count_distinct, profile_table
 from bhtpr.study.reading import read_records
+from bhtpr.study.reading.accounting import MANY_BLANK
 from bhtpr.study.sections import TableFormat
 from bhtpr.study.spec import VERSION, Study
 
 MAX_STATES_DRAFTED, ROWS_PER_STATE, MAX_SUGGESTIONS = 12, 80, 10
-_NO_TREATMENT = re.compile(r"(no|not|none|nothing|control|ctrl|placebo|usual|off)(\b|_)", re.IGNORECASE)
+_NO_TREATMENT = re.compile(
+    r"(no|not|none|nothing|control|ctrl|placebo|usual|off|withheld|skip|skipped|sham|false|untreated|unprompted|unsent)(\b|_)",
+    re.IGNORECASE,
+)
 
 
 def draft_study(
@@ -63,7 +67,7 @@ def draft_study(
     spare.pop(clock[0].name, None)
     actions = _actions(table, done) if (done := roles["action"]) else []
     if done and done.levels:
-        untreated = done.levels.index(actions[0])
+        untreated = done.levels.index(actions[0]) if actions[0] in done.levels else -1
         spare = {
             key: each for key, each in spare.items() if not guessing.follows_the_action(each, done, untreated)
         }
@@ -133,7 +137,10 @@ def _actions(table: Table, column: Profile) -> list[Any]:
         raise InputError(
             f"{table.name}: {quoted(column.name)} needs 1 to {MAX_LEVELS} values to be the action."
         )
-    return sorted(column.levels, key=lambda level: not _NO_TREATMENT.match(str(level)))
+    actions = sorted(column.levels, key=lambda level: not _NO_TREATMENT.match(str(level)))
+    # Where only doses have names, it is the blanks that stand for no treatment.
+    are_doses = column.numbers is None and isinstance(actions[0], str) and not _NO_TREATMENT.match(actions[0])
+    return ["none"] * bool(are_doses and np.mean(column.codes < 0) > MANY_BLANK) + actions
 
 
 def _naming(key: str, column: Profile) -> str:

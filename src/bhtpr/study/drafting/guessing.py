@@ -57,7 +57,7 @@ def state_candidates(columns: Sequence[Profile], people: Profile) -> list[Profil
         for each in columns
         if each.distinct > 1
         and (each.levels or each.numbers is not None)
-        and not each.words & (names.IDS | names.LATER | names.CHANCES)
+        and not each.words & (names.IDS | names.LATER | names.CHANCES | names.UNAVAILABLE)
         and np.mean(each.codes >= 0) > 0.5
         and not any("@" in str(level) for level in each.levels or ())
         and not _identifies(each, people)

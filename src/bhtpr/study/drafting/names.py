@@ -16,6 +16,7 @@ ACTIONS = _words("action intervention treatment treat treated trt prompt prompte
 WEAK_ACTIONS = _words("a send sent message notification push nudge suggestion reminder")
 CHANCES = _words("prob probability propensity p pi")
 AVAILABLE = _words("avail available availability eligible")
+UNAVAILABLE = _words("unavail unavailable ineligible")
 REWARDS = _words("reward outcome y quality response")
 EARLIER = _words("lag pre prior past previous prev before yesterday baseline state")
 LATER = _words("post next after future")

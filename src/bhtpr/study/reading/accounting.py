@@ -11,6 +11,12 @@ from bhtpr.study.reading.records import Records
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
 
+MANY_BLANK = 0.2
+IF_BLANK_IS_UNTREATED = (
+    'If a blank action means no treatment, fill those cells with a word such as "none", and list it first in '
+    "`actions`."
+)
+
 
 def account(
     study: Study,
@@ -55,6 +61,10 @@ def account(
         notes.append(
             f"{treated:,} unavailable row(s) record a treatment. They were not counted as decisions."
         )
+    if (blank := np.count_nonzero(available & (action == MISSING))) > MANY_BLANK * np.count_nonzero(
+        available
+    ):
+        notes.append(f"{blank:,} available row(s) have no action, and were left out. {IF_BLANK_IS_UNTREATED}")
     is_decision = available & (state != MISSING) & (action != MISSING)
     outcome, ends = arrays["outcome"] if layout.reward else np.full(size, np.nan), np.zeros(size, bool)
     episode = np.cumsum(np.append(False, ~same_series)[:size], dtype=np.int32)

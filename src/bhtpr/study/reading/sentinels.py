@@ -12,7 +12,8 @@ from bhtpr.files.rows import Rows
 from bhtpr.study.reading.layout import Layout
 from bhtpr.study.spec import Study
 
-SENTINELS = (-99.0, -999.0, -1024.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
+_LONG_CODES = (777.0, 888.0, 998.0, 999.0, 7777.0, 8888.0, 9998.0, 9999.0, 99999.0)
+SENTINELS = (-99.0, -1024.0, *(-code for code in _LONG_CODES), *_LONG_CODES)
 FAR = 5
 # A code that is only somewhat past every other value is pointed out once it occurs this often.
 OFTEN = 3
