@@ -164,3 +164,27 @@ def test_an_old_hole_is_not_taken_for_the_goal():
     world = bhtpr.MDP.from_gymnasium(lake())
     logs = bhtpr.Prior.from_transitions(world, [0], [2], [1], terminated=[True])
     assert logs.counts.indices.tolist() == [1]
+    cliff = bhtpr.MDP.from_gymnasium(gymnasium.make("CliffWalking-v1"))
+    assert bhtpr.Prior.from_transitions(cliff, [24], [1], [25], terminated=[True]).counts.indices == [25]
+
+
+@pytest.mark.parametrize("kind", ["from 1", "compound"])
+def test_logs_are_numbered_as_the_agent_numbers_what_it_sees(kind):
+    space, change = {
+        "from 1": (gymnasium.spaces.Discrete(16, start=1), lambda cell: cell + 1),
+        "compound": (gymnasium.spaces.MultiDiscrete([4, 4]), lambda cell: divmod(cell, 4)),
+    }[kind]
+    env = gymnasium.wrappers.TransformObservation(lake(), change, space)
+    task = bhtpr.Task.for_environment(env)
+    logged = task.logged_state if kind == "compound" else int
+    steps = {"state": [4, 14], "action": [1, 2], "next_state": [8, 15], "terminated": [False, True]}
+    steps |= {name: [logged(change(cell)) for cell in steps[name]] for name in ("state", "next_state")}
+    counts = bhtpr.Prior.from_table(pl.DataFrame(steps), task).counts.tocoo()
+    assert (counts.row.tolist(), counts.col.tolist()) == ([4 * 4 + 1, 14 * 4 + 2], [8, 16])
+    with pytest.raises(bhtpr.InputError, match=r"logged_state"):
+        bhtpr.Prior.from_table(pl.DataFrame(steps | {"state": ["(1, 0)", "(3, 2)"]}), task)
+
+
+def test_a_policy_needs_no_row_for_ended():
+    policy = bhtpr.FixedPolicy(probabilities=np.full((16, 4), 0.25))
+    assert bhtpr.Agent.for_environment(lake(), policy).decide(0).probabilities.tolist() == [0.25] * 4

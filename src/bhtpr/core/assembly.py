@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.special import logit
 
 from bhtpr.core import checks, methods
+from bhtpr.core.endings import EnvironmentTask
 from bhtpr.core.methods import Method
 from bhtpr.core.pair_matrix import row_sums
 from bhtpr.core.prior import Prior
@@ -68,6 +69,8 @@ def _fixed_policy(method: methods.FixedPolicy, task: Task) -> np.ndarray:
     policy = checks.as_array(given, "probabilities")
     if policy.shape == (task.n_actions,):
         policy = np.tile(policy, (task.n_states, 1))
+    elif isinstance(task, EnvironmentTask) and policy.shape == (task.n_states - 1, task.n_actions):
+        policy = np.pad(policy, [(0, 1), (0, 0)], mode="edge")
     policy = checks.shaped(policy, "probabilities", task.available.shape)
     return complete_policy(checks.policy_matrix(policy, *policy.shape), task, "probabilities")
 

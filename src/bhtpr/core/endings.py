@@ -23,13 +23,21 @@ class EnvironmentTask(Task):
     """A state for each observation of a Gymnasium environment, and a last one, "ended"."""
 
     _env: Any = None
+    numberings: tuple[Any, Any]
 
     def __init__(self, env: Any) -> None:
         from bhtpr.core.spaces import Numbering
 
-        ended = Numbering(env.observation_space).size
-        super().__init__(ended + 1, Numbering(env.action_space).size, terminal=[ended])
-        self._hold(_env=env)
+        states, actions = Numbering(env.observation_space), Numbering(env.action_space)
+        super().__init__(states.size + 1, actions.size, terminal=[states.size])
+        self._hold(_env=env, first_logged=(states.first, actions.first), numberings=(states, actions))
+
+    def logged_state(self, observation: Any) -> int:
+        """The number to log for an observation, which may be compound."""
+        return self.numberings[0].number(observation) + self.first_logged[0]
+
+    def logged_action(self, action: Any) -> int:
+        return self.numberings[1].number(action) + self.first_logged[1]
 
     @cached_property
     def _always_ends(self) -> np.ndarray | None:
@@ -63,8 +71,8 @@ def logged_next_states(
             raise InputError(UNKNOWN_ENDINGS)
         return found
     elsewhere = terminated & ~task.terminal[next_states]
-    # A last state with a reward is a goal, which these steps did not reach.
-    if task.terminal[-1] and task.arrival_rewards[-1] == 0:
+    # Any other task's last state may be a goal, which these steps did not reach.
+    if isinstance(task, EnvironmentTask):
         return np.where(elsewhere, task.n_states - 1, next_states)
     if (unclear := elsewhere & np.isin(next_states, states)).any():
         raise InputError(

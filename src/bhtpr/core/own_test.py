@@ -34,9 +34,9 @@ def current_episode(learner: Learner) -> Episode:
 
 
 def checked_weights(weights: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
-    weights = checks.finite_array(weights, name, shape, signed=False)
-    if (weights > 1).any():
-        at = checks.first(weights > 1)
+    weights = np.array(checks.shaped(weights, name, shape), np.float64)
+    if (outside := ~((weights >= 0) & (weights <= 1))).any():
+        at = checks.first(outside)
         raise InputError(f"{name} is {weights[at]} at {list(at)}. Give probabilities, from 0 to 1.")
     return weights
 

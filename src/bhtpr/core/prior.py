@@ -111,10 +111,14 @@ class Prior(Frozen):
         """
         task = _task_of(world)
         n_states, n_actions = task.n_states, task.n_actions
+        first_state, first_action = task.first_logged
         columns = {
-            "states": checks.index_array(states, "states", n_states),
-            "actions": checks.index_array(actions, "actions", n_actions),
-            "next_states": checks.index_array(next_states, "next_states", n_states),
+            name: checks.index_array(values, name, first + size, first) - first
+            for name, values, first, size in (
+                ("states", states, first_state, n_states),
+                ("actions", actions, first_action, n_actions),
+                ("next_states", next_states, first_state, n_states),
+            )
         }
         n_steps = len(columns["states"])
         columns["counts"] = np.ones(n_steps) if counts is None else checks.as_array(counts, "counts")
@@ -151,8 +155,7 @@ class Prior(Frozen):
         """
         from bhtpr.core.step_tables import logged_steps
 
-        task = _task_of(world)
-        steps = logged_steps(source, columns, task.n_states, task.n_actions)
+        steps = logged_steps(source, columns, _task_of(world))
         return cls.from_transitions(world, **steps, policy=policy, proximal_rewards=proximal_rewards)
 
     @classmethod

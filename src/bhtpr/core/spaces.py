@@ -28,13 +28,14 @@ class Numbering:
                 f"{space} is not discrete. Sort its values into bins with "
                 "gymnasium.wrappers.DiscretizeObservation(env, bins=10), or DiscretizeAction."
             )
+        self.first = int(space.start) if isinstance(space, spaces.Discrete) else 0
         self.size: int = (
             int(space.n) if isinstance(space, spaces.Discrete) else math.prod(p.size for p in self._parts)
         )
 
     def number(self, value: Any) -> int:
         if isinstance(self._space, spaces.Discrete):
-            return int(value) - int(self._space.start)
+            return int(value) - self.first
         if isinstance(self._space, spaces.Dict):
             value = [value[key] for key in self._space.spaces]
         elif not isinstance(self._space, spaces.Tuple):
@@ -46,7 +47,7 @@ class Numbering:
 
     def value(self, number: int) -> Any:
         if isinstance(self._space, spaces.Discrete):
-            return number + int(self._space.start)
+            return number + self.first
         digits = np.unravel_index(number, [part.size for part in self._parts])
         entries = [part.value(int(digit)) for part, digit in zip(self._parts, digits, strict=True)]
         if isinstance(self._space, spaces.Dict):

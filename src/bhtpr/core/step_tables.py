@@ -16,6 +16,7 @@ from bhtpr.files.tables import Table
 
 _STEP = ("state", "action", "next_state")
 WORLD_COLUMNS = (*_STEP, "probability", "reward")
+COMPOUND = "Log task.logged_state(observation) and task.logged_action(action), for Task.for_environment(env)."
 # An optional column that went unrecognised would be dropped in silence. "# state" is from numpy.savetxt.
 _SPELLINGS = {
     "state": ("states", "# state"),
@@ -28,10 +29,11 @@ _SPELLINGS = {
 }
 
 
-def logged_steps(source: Any, columns: Mapping[str, str], n_states: int, n_actions: int) -> dict[str, Any]:
+def logged_steps(source: Any, columns: Mapping[str, str], task: Task) -> dict[str, Any]:
     """The arguments of `Prior.from_transitions`."""
     rows, names = _read(source, columns, _STEP, ("reward", "count", "terminated"))
-    steps = _steps(rows, names, n_states, n_actions)
+    state, action = task.first_logged
+    steps = _steps(rows, names, range(state, state + task.n_states), range(action, action + task.n_actions))
     if names["reward"] in rows:
         steps["rewards"] = rows.numbers(names["reward"])
     if names["count"] in rows:
@@ -52,7 +54,7 @@ def _flag(cell: Any) -> bool:
 def world_arguments(source: Any, columns: Mapping[str, str], start: Any, terminal: Any) -> dict[str, Any]:
     """The arguments of `MDP`."""
     rows, names = _read(source, columns, WORLD_COLUMNS, ())
-    steps = _steps(rows, names, checks.MAX_PAIRS, checks.MAX_PAIRS)
+    steps = _steps(rows, names, range(checks.MAX_PAIRS), range(checks.MAX_PAIRS))
     probabilities, rewards = rows.numbers(names["probability"]), rows.numbers(names["reward"])
     is_probability = (probabilities >= 0) & (probabilities <= 1 + checks.ROUNDING)
     rows.require(is_probability, names["probability"], "is not a probability. Give a number from 0 to 1.")
@@ -101,12 +103,16 @@ def _read(
     return rows, names
 
 
-def _steps(rows: Rows, names: Mapping[str, str], n_states: int, n_actions: int) -> dict[str, np.ndarray]:
+def _steps(rows: Rows, names: Mapping[str, str], states: range, actions: range) -> dict[str, np.ndarray]:
     steps = {}
     for role in _STEP:
-        what, size = ("an action", n_actions) if role == "action" else ("a state", n_states)
+        what, allowed = ("an action", actions) if role == "action" else ("a state", states)
+        if str(rows.frame[names[role]][0]).startswith(("(", "[", "{")):
+            rows.fail(0, names[role], f"is not one number. {COMPOUND}")
         numbers = rows.numbers(names[role])
-        in_range = (numbers >= 0) & (numbers < size) & (numbers == np.floor(numbers))
-        rows.require(in_range, names[role], f"is not {what}. Give a whole number from 0 to {size - 1}.")
+        in_range = (numbers >= allowed.start) & (numbers < allowed.stop) & (numbers == np.floor(numbers))
+        rows.require(
+            in_range, names[role], f"is not {what}. Give a whole number from {allowed[0]} to {allowed[-1]}."
+        )
         steps[f"{role}s"] = numbers.astype(np.int64)
     return steps

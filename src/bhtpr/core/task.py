@@ -28,6 +28,7 @@ class Task(Frozen):
     start: np.ndarray
     terminal: np.ndarray
     available: np.ndarray
+    first_logged: tuple[int, int] = (0, 0)  # what logs call state 0 and action 0
     horizon: int | None
 
     def __init__(

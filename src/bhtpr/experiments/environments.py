@@ -64,7 +64,10 @@ class Environment:
     ) -> Run:
         """Each episode is seeded afresh, so methods meet the same starts however long their episodes were."""
         if isinstance(method, OptimalMix):
-            raise InputError(f"{name!r} needs the true model. Simulate MDP.from_gymnasium(env) instead.")
+            remedy = (
+                "Simulate MDP.from_gymnasium(env) instead." if self.table else "This environment has none."
+            )
+            raise InputError(f"{name!r} needs the true model. {remedy}")
         task, prior = self.task, with_endings(prior, self.task)
         if isinstance(method, Method):
             agent: OwnAgent = Agent(task, method, prior, agent_seed)
