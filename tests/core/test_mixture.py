@@ -213,3 +213,13 @@ def test_an_outcome_on_another_scale_is_still_of_use():
     prior = worlds.previous_study(rescaled)
     told = total_regret(world, bhtpr.Mixture(different_outcome_scales=True), prior)
     assert told < 0.6 * total_regret(world, bhtpr.Mixture(), prior)
+
+
+@pytest.mark.parametrize("cost", [0.1, 1])
+def test_a_better_place_to_stop_is_found_when_every_step_costs_the_same(cost):
+    transitions = np.zeros((5, 2, 5))
+    transitions[[0, 1, 2, 3], 0, [1, 2, 3, 3]] = transitions[:4, 1, 4] = 1
+    rewards = [[-cost, 0], [-cost, 1], [-cost, 8], [-cost, 2], [0, 0]]
+    world = bhtpr.MDP(transitions, rewards, terminal=[4], horizon=20, known_rewards=False)
+    returns = bhtpr.simulate(world, bhtpr.Mixture(), episodes=1000, runs=20).returns["mixture"]
+    assert np.median(returns[:, -100:], axis=1) == pytest.approx(8 - 2 * cost)

@@ -38,9 +38,9 @@ def test_ordinary_logs_hold_beside_the_goal(method, n_states, marked, tmp_path):
 
 
 def test_a_marked_ending_is_told_from_passing_through_the_same_observation():
-    task = bhtpr.Task(3, 1, terminal=[2])
+    task = bhtpr.Task.for_environment(lake())
     prior = bhtpr.Prior.from_transitions(task, [0, 0, 1], [0, 0, 0], [1, 1, 0], terminated=[0, 1, 0])
-    assert prior.counts.toarray().tolist() == [[0, 1, 1], [1, 0, 0], [0, 0, 0]]
+    assert np.argwhere(prior.counts.toarray()).tolist() == [[0, 1], [0, 16], [4, 0]]
     with pytest.raises(bhtpr.InputError, match=r"Task\.for_environment"):
         bhtpr.Prior.from_transitions(bhtpr.Task(2, 1), [0, 1], [0, 0], [1, 0], terminated=[True, False])
 

@@ -22,6 +22,8 @@ from bhtpr.kernels.online.rewards import reward_posterior
 from bhtpr.kernels.online.rows import weigh_edges
 
 _TINY = 1e-100  # keeps the odds of a certainty finite
+# As a share of the mean reward. Where every step costs the same, the rewards have no spread to go by.
+LEAST_MARGIN = 0.1
 
 
 @subroutine
@@ -72,7 +74,8 @@ def set_optimism(learner: Learner, best_value: float) -> None:
     if settings.learns_rewards:
         status.reward_bonus = settings.optimism * math.sqrt(math.log(2.0 + status.episodes))
         # Not the spread of rewards, which a few large penalties widen without promising anything.
-        margin = max(status.untried_reward - status.mean_reward, COARSE_TOLERANCE * status.scale)
+        least = max(LEAST_MARGIN * abs(status.mean_reward), COARSE_TOLERANCE * status.scale)
+        margin = max(status.untried_reward - status.mean_reward, least)
         # A reward not yet seen may be far larger than any seen, and no state's value holds a terminal reward.
         unseen_reward = margin * (1.0 + status.episodes * _untried_share(learner))
         status.best_value = max(best_value, status.best_terminal_reward) + unseen_reward
