@@ -8,6 +8,7 @@ from scipy import sparse
 
 from bhtpr import MDP, ConvergenceError, InputError, evaluate, solve, worlds
 from bhtpr.core import model, planning
+from bhtpr.kernels.solving import chains, elimination, evaluation
 
 
 def deterministic(moves, rewards, **options):
@@ -93,6 +94,114 @@ def test_evaluation_matches_a_dense_solve():
             assert evaluate(world, policy, 0.99) == pytest.approx(exact_values(world, matrix, 0.99), abs=1e-9)
             moves, paid = chain(world, matrix)
             assert evaluate(world, policy, horizon=3) == pytest.approx(paid + moves @ (paid + moves @ paid))
+
+
+def wide_world(seed):
+    """Up to 600 relabelled states on a line or a lattice, some with hubs, ends or parts that never meet."""
+    rng = np.random.default_rng(seed)
+    n_states = rng.integers(2, 600)
+    states, width = np.arange(n_states), rng.choice([1, 5, 24])
+    transitions = np.zeros((n_states, 2, n_states))
+    for action, step in itertools.product(
+        range(2), rng.choice([-width, -1, 0, 1, width], rng.integers(1, 9))
+    ):
+        transitions[states, action, np.clip(states + step, 0, n_states - 1)] += rng.random(n_states) + 0.1
+    for hub in rng.integers(n_states, size=rng.integers(3)):
+        transitions[rng.random(n_states) < 0.3, :, hub] += 0.01
+        transitions[hub] += rng.integers(2) / n_states
+    labels = rng.permutation(n_states) if seed % 3 else states
+    transitions = (transitions / transitions.sum(axis=2, keepdims=True))[labels][:, :, labels]
+    terminal = rng.random(n_states) < rng.choice([0, 0.02])
+    terminal[0] = False
+    return MDP(transitions, rng.normal(size=(n_states, 2)), terminal=terminal)
+
+
+@pytest.mark.parametrize("discount", [0.9, 0.9999])
+def test_slowly_mixing_worlds_match_a_dense_solve_without_scipy(discount, monkeypatch):
+    monkeypatch.delattr(model.Chain, "values")
+    for seed in range(40):
+        world = wide_world(seed)
+        solution = solve(world, discount)
+        greedy = np.eye(2)[solution.policy]
+        for shares in (np.full_like(greedy, 0.5), 0.9 * greedy + 0.05, greedy):
+            expected = exact_values(world, shares, discount)
+            rounding = 2e-14 * np.abs(expected).max() / (1 - discount)
+            assert np.abs(evaluate(world, shares, discount) - expected).max() <= rounding, seed
+        assert np.abs(solution.values - expected).max() <= 2e-7 + rounding, seed
+        assert (backup(world, expected, discount).max(axis=1) - expected).max() <= 2e-7, seed
+
+
+def banded(chain):
+    order, ranks, n_inner = elimination.band_order(chain.matrix)
+    matrix, rewards = chains.renumbered(chain.matrix, chain.rewards[:, None].copy(), order, ranks)
+    return matrix, rewards.ravel(), ranks, n_inner, *elimination.band(matrix, n_inner)
+
+
+def chain_of(world, shares):
+    return model.Model(world.transitions, world.expected_rewards).chain(shares * ~world.terminal[:, None])
+
+
+def test_elimination_alone_matches_a_dense_solve():
+    hubs = set()
+    for world in [*map(wide_world, range(100, 130)), *map(random_world, range(60))]:
+        shares = world.available / world.available.sum(axis=1, keepdims=True)
+        matrix, rewards, ranks, n_inner, offsets, _ = banded(chain_of(world, shares))
+        assert elimination.eliminate(matrix, rewards, 0.99, n_inner, offsets, values := np.zeros(len(ranks)))
+        assert values[ranks] == pytest.approx(exact_values(world, shares, 0.99), abs=1e-10)
+        hubs.add(world.n_states - n_inner)
+    assert hubs >= {0, 1, 2}
+
+
+def test_neither_labels_nor_pits_widen_the_band():
+    shares = np.full((1600, 4), 0.25)
+    grid = worlds.gridworld(40)
+    labels = np.random.default_rng(0).permutation(1600)
+    rows = (4 * labels[:, None] + np.arange(4)).ravel()
+    relabelled = MDP(grid.transitions[rows][:, labels], grid.rewards)
+    for world in (grid, relabelled, worlds.gridworld(40, pits=list(range(50, 1500, 37)))):
+        *_, offsets, _ = banded(chain_of(world, shares))
+        assert offsets[-1] < 1600 * 40
+
+
+def test_a_chain_that_never_ends_is_not_settled_without_a_discount():
+    chain = chain_of(deterministic([[1], [0]], np.ones((2, 1))), np.ones((2, 1)))
+    assert not evaluation.settle(chain.matrix, chain.rewards, 1.0, 0.0, np.zeros(2))
+
+
+def test_the_quick_check_of_a_policy_agrees_with_the_full_one():
+    def outcome(world, policy):
+        try:
+            return evaluate(world, policy, 0.9).tolist()
+        except InputError as error:
+            return str(error)
+
+    kinds = set()
+    for seed in range(300):
+        world, rng = random_world(seed, max_states=4), np.random.default_rng(seed)
+        shares = rng.random(world.available.shape) * (world.available | (seed % 5 == 0))
+        shares /= shares.sum(axis=1, keepdims=True)
+        actions = shares.argmax(axis=1)
+        actions[0] += rng.choice([0, 0, 1, -1, -2, 9])
+        shares[0, 0] += rng.choice([0, 0, 1e-7, 0.1, -2, np.nan, np.inf])
+        for policy in (actions, shares):
+            # The other byte order gets the full check.
+            expected, before = outcome(world, policy.astype(policy.dtype.newbyteorder())), policy.tobytes()
+            assert outcome(world, policy) == expected, seed
+            assert policy.tobytes() == before
+            kinds.add((policy.ndim, type(expected)))
+    assert len(kinds) == 4
+
+
+@pytest.mark.parametrize("discount", [0.0, 0.9, 1 - 1e-12, 1.0])
+def test_long_horizons_match_plain_backward_induction(discount):
+    for world in (worlds.random_mdp(30, 4, 20), worlds.random_mdp(30, 3, 3), *map(random_world, range(8))):
+        values, (transitions, rewards) = np.zeros(world.n_states), dense(world)
+        rewards = np.where(world.available | world.terminal[:, None], rewards, -np.inf)
+        for horizon in range(1, 501):
+            values = (rewards + discount * transitions @ values).max(axis=1)
+            if horizon < 40 or horizon == 500:
+                found = solve(world, discount, horizon).values
+                assert np.abs(found - values).max() <= 2e-13 * np.abs(values).max(), horizon
 
 
 def total_reward(world, actions):
@@ -181,6 +290,7 @@ def test_factorisation_takes_over_when_iteration_gives_up(monkeypatch):
 def test_a_large_random_chain_that_defeats_the_sweeps_is_not_factorised(discount, monkeypatch):
     world = worlds.random_mdp(400, 1, 5).replace(terminal=[0, 1], start=np.eye(400)[2])
     monkeypatch.setattr(model, "_PATIENCE", 1)
+    monkeypatch.setattr("bhtpr.core.solve.settle", lambda *_: False)
     monkeypatch.setattr(model.linalg, "bicgstab", iterate := Mock(wraps=model.linalg.bicgstab))
     monkeypatch.delattr(model.linalg, "splu")
     expected = exact_values(world, np.ones((400, 1)), discount)

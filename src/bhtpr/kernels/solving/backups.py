@@ -17,32 +17,40 @@ NOISE = 5e-15
 
 @inlined
 def expectation(matrix: Matrix, row: np.uint64, values: np.ndarray) -> float:
-    starts, targets, chances = matrix
-    one, two = np.uint64(1), np.uint64(2)
-    entry, end = np.uint64(starts[row]), np.uint64(starts[row + one])
-    # Two sums, so that each addition need not wait for the one before it.
-    even = odd = 0.0
-    while entry + one < end:
-        even += chances[entry] * values[targets[entry]]
-        odd += chances[entry + one] * values[targets[entry + one]]
+    return _weighted_sum(matrix, np.uint64(matrix[0][row]), np.uint64(matrix[0][row + np.uint64(1)]), values)
+
+
+@inlined
+def _weighted_sum(matrix: Matrix, entry: np.uint64, end: np.uint64, values: np.ndarray) -> float:
+    _, targets, chances = matrix
+    one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
+    total = 0.0
+    # In fours and pairs, so that each addition need not wait for the one before it.
+    while entry + three < end:
+        near = chances[entry] * values[targets[entry]] + chances[entry + one] * values[targets[entry + one]]
+        far = chances[entry + two] * values[targets[entry + two]]
+        total += near + (far + chances[entry + three] * values[targets[entry + three]])
+        entry += four
+    if entry + one < end:
+        total += chances[entry] * values[targets[entry]] + chances[entry + one] * values[targets[entry + one]]
         entry += two
     if entry < end:
-        even += chances[entry] * values[targets[entry]]
-    return even + odd
+        total += chances[entry] * values[targets[entry]]
+    return total
 
 
 @inlined
 def best_action(
     matrix: Matrix, rewards: np.ndarray, discount: float, state: int, values: np.ndarray
 ) -> tuple[float, int]:
-    n_actions = rewards.shape[1]
-    best, chosen = -np.inf, -1
-    for action in range(n_actions):
-        later = expectation(matrix, np.uint64(state * n_actions + action), values)
-        value = rewards[np.uint64(state), action] + discount * later
-        if value > best:
-            best, chosen = value, action
-    return (best if chosen >= 0 else 0.0), chosen
+    row, best, chosen = np.uint64(state * rewards.shape[1]), -np.inf, -1
+    end = np.uint64(matrix[0][row])
+    for action in range(rewards.shape[1]):
+        row += np.uint64(1)
+        entry, end = end, np.uint64(matrix[0][row])
+        value = rewards[np.uint64(state), action] + discount * _weighted_sum(matrix, entry, end, values)
+        best, chosen = max(best, value), action if value > best else chosen
+    return (best if best > -np.inf else 0.0), chosen
 
 
 @allocating_kernel
@@ -71,14 +79,14 @@ def back_up(
     drift: float,
     backed: np.ndarray,
     policy: np.ndarray,
-) -> int:
-    """One backup that skips the actions that cannot win. Returns how many states changed their action.
+) -> tuple[int, int]:
+    """One backup that skips the actions that cannot win. Counts the changes of action, and the rivals tried.
 
     `ceilings[row] + drift` bounds an action's value from above, where the caller adds to `drift` the
     discounted largest rise of any value since the last backup.
     """
     n_states, n_actions = rewards.shape
-    switched = 0
+    switched = tried = 0
     for state in range(n_states):
         held = policy[state]
         if held < 0:
@@ -91,41 +99,74 @@ def back_up(
             row = np.uint64(first_row + action)
             if action != held and ceilings[row] + drift > best:
                 value = rewards[state, action] + discount * expectation(matrix, row, values)
-                ceilings[row] = value - drift
+                ceilings[row], tried = value - drift, tried + 1
                 if value > best:
                     best, policy[state] = value, action
         backed[state] = best
         switched += policy[state] != held
-    return switched
+    return switched, tried
+
+
+def backward_induction(matrix: Matrix, rewards: np.ndarray, discount: float, steps: int) -> np.ndarray:
+    """The optimal values with `steps` to go. Plain Python, so that skipping is compiled only if needed."""
+    if steps == 0:
+        return np.zeros(len(rewards))
+    values, policy, _ = best_rewards(rewards)
+    steps -= 1
+    # Skipping an action saves time only if its row is long.
+    if rewards.shape[1] > 1 and len(matrix[1]) > 4 * rewards.size:
+        values, steps = _skipping_steps(matrix, rewards, discount, steps, values, policy)
+    return _full_steps(matrix, rewards, discount, steps, values)
 
 
 @allocating_kernel
-def backward_induction(matrix: Matrix, rewards: np.ndarray, discount: float, steps: int) -> np.ndarray:
-    """The optimal values with `steps` to go."""
-    n_states, n_actions = rewards.shape
-    later = np.zeros(n_states)
-    if steps == 0:
-        return later
-    values, policy, _ = best_rewards(rewards)
-    # Skipping an action saves time only if its row is long.
-    skipping = n_actions > 1 and len(matrix[1]) > 4 * rewards.size
-    ceilings, drift = np.empty(rewards.size * skipping), 0.0
+def _skipping_steps(
+    matrix: Matrix, rewards: np.ndarray, discount: float, steps: int, values: np.ndarray, policy: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """Step back for as long as skipping pays. Returns the values and the steps that are left."""
+    later, ceilings, drift = np.zeros(len(values)), np.empty(rewards.size), 0.0
     ceilings[:] = np.inf
-    for step in range(1, steps):
-        if skipping or step % 16 == 0:
-            low, high = np.inf, -np.inf
-            for state in range(n_states):
-                low, high = min(low, values[state] - later[state]), max(high, values[state] - later[state])
-            if low == high == 0:
-                break
-            drift += discount * high
+    for step in range(steps):
+        high, even = _rise(later, values)
+        if even:
+            return values, steps - step
+        later, values, drift = values, later, drift + discount * high
+        _, tried = back_up(matrix, rewards, discount, later, ceilings, drift, values, policy)
+        # Trying a row costs about four entries more here than in a full step.
+        if step >= 4 and (tried + len(values)) * (len(matrix[1]) / rewards.size + 4) > len(matrix[1]):
+            return values, steps - step - 1
+    return values, 0
+
+
+@allocating_kernel
+def _full_steps(
+    matrix: Matrix, rewards: np.ndarray, discount: float, steps: int, values: np.ndarray
+) -> np.ndarray:
+    later = np.empty(len(values))
+    for step in range(steps):
         later, values = values, later
-        if skipping:
-            back_up(matrix, rewards, discount, later, ceilings, drift, values, policy)
-        else:
-            for state in range(n_states):
-                values[state] = best_action(matrix, rewards, discount, state, later)[0]
+        for state in range(len(values)):
+            values[state] = best_action(matrix, rewards, discount, state, later)[0]
+        if step % 16 == 0:
+            high, even = _rise(later, values)
+            if even:
+                # Each further step adds the same to every value, discounted once more.
+                left = steps - step - 1.0
+                if discount < 1 and left:
+                    left = -discount * np.expm1(left * np.log(discount)) / (1 - discount)
+                for state in range(len(values)):
+                    values[state] += left * high
+                break
     return values
+
+
+@inlined
+def _rise(before: np.ndarray, after: np.ndarray) -> tuple[float, bool]:
+    """The largest rise, and whether all are the same to within rounding."""
+    low, high = np.inf, -np.inf
+    for state in range(len(before)):
+        low, high = min(low, after[state] - before[state]), max(high, after[state] - before[state])
+    return high, high - low <= 20 * NOISE * abs(high)
 
 
 @kernel

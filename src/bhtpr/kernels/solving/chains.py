@@ -53,3 +53,32 @@ def mixed_chain(matrix: Matrix, rewards: np.ndarray, shares: np.ndarray) -> tupl
         for entry in range(new_starts[state], new_starts[state + 1]):
             new_chances[entry], mixed[new_targets[entry]] = mixed[new_targets[entry]], 0.0
     return (new_starts, new_targets[:size], new_chances[:size]), paid
+
+
+@allocating_kernel
+def renumbered(
+    matrix: Matrix, rewards: np.ndarray, order: np.ndarray, ranks: np.ndarray
+) -> tuple[Matrix, np.ndarray]:
+    """The model with its states in `order`, so that sweeps read memory straight through."""
+    starts, targets, chances = matrix
+    n_states, n_actions = rewards.shape
+    new_starts, new_rewards = np.zeros(len(starts), np.uint32), np.empty((n_states, n_actions))
+    new_targets, new_chances = np.empty(len(targets), np.uint32), np.empty(len(targets))
+    firsts = np.empty(n_states, np.uint32)
+    size = np.int64(0)
+    for rank in range(n_states):
+        firsts[rank] = size
+        size += np.int64(starts[(order[rank] + 1) * n_actions] - starts[order[rank] * n_actions])
+    for state in range(n_states):
+        rank = ranks[state]
+        entry = np.uint64(firsts[rank])
+        for action in range(n_actions):
+            row = state * n_actions + action
+            for source in range(starts[row], starts[row + 1]):
+                new_targets[entry], new_chances[entry] = ranks[targets[source]], chances[source]
+                entry += np.uint64(1)
+            new_starts[rank * n_actions + action + 1], new_rewards[rank, action] = (
+                entry,
+                rewards[state, action],
+            )
+    return (new_starts, new_targets, new_chances), new_rewards

@@ -9,13 +9,12 @@ import numpy as np
 from bhtpr.kernels.jit import allocating_kernel
 from bhtpr.kernels.solving.backups import NOISE, Matrix, back_up, best_rewards, improve_in_place
 from bhtpr.kernels.solving.chains import chosen_chain
+from bhtpr.kernels.solving.evaluation import settle
 from bhtpr.kernels.solving.outward import sweep_outward
-from bhtpr.kernels.solving.sweeps import relative_sweeps, symmetric_sweeps
 
 _ROUNDS = 1000
 _QUICK_ROUNDS = 12
 _FAILURES = 3
-_PATIENCE = 16
 
 
 def discounted_optimum(
@@ -54,8 +53,7 @@ def _iterate(
             improve_in_place(matrix, rewards, discount, 8, values, policy)
             target *= 0.9 ** (round_ - _QUICK_ROUNDS)
         chain, paid = chosen_chain(matrix, rewards, policy)
-        if not relative_sweeps(chain, paid, discount, target, values):
-            failures += not symmetric_sweeps(chain, paid, discount, target, _PATIENCE, values)
+        failures += not settle(chain, paid, discount, target, values)
         if failures > _FAILURES:
             break
         rise = -np.inf
@@ -65,7 +63,7 @@ def _iterate(
             rise = max(rise, values[state] - seen[state])
             seen[state] = values[state]
         drift += discount * rise
-        switched = back_up(matrix, rewards, discount, values, ceilings, drift, backed, policy)
+        switched, _ = back_up(matrix, rewards, discount, values, ceilings, drift, backed, policy)
         low, high, largest, total = np.inf, -np.inf, 0.0, 0.0
         for state in range(n_states):
             change = backed[state] - values[state]

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from bhtpr.kernels.jit import allocating_kernel, kernel
+from bhtpr.kernels.jit import allocating_kernel
 from bhtpr.kernels.solving.backups import NOISE, Matrix, expectation
 
+# Rows this long average errors away, and do so best when all of them read the same values (Jacobi's method).
+LONG_ROW = 12
 
-@kernel
+
+@allocating_kernel
 def relative_sweeps(
     chain: Matrix, rewards: np.ndarray, discount: float, target: float, values: np.ndarray
 ) -> bool:
@@ -20,20 +23,22 @@ def relative_sweeps(
         endless &= chain[0][state + 1] > chain[0][state]
     if not endless:
         return False
+    together = len(chain[1]) > LONG_ROW * len(values)
     level, checkpoint, sweep = 0.0, np.inf, 0
     while True:
         change = total = 0.0
+        read = values.copy() if together else values
         for state in range(len(values)):
-            backed = rewards[state] - level + discount * expectation(chain, np.uint64(state), values)
+            backed = rewards[state] - level + discount * expectation(chain, np.uint64(state), read)
             change, total = max(change, abs(backed - values[state])), total + (backed - values[state])
             values[state] = backed
         reached = change <= max(target, NOISE * abs(values[0] + level / (1 - discount)) / 2)
-        if reached or (sweep % 3 == 0 and not change < checkpoint / 2):
+        if reached or (sweep % 3 == 0 and not change < 0.6 * checkpoint):
             break
         if sweep % 3 == 0:
             checkpoint = change
-        # A sweep passes on its own changes, which about doubles them.
-        level += 0.5 * total / len(values)
+        # A sweep in place passes on its own changes, which about doubles them.
+        level += (discount if together else 0.5) * total / len(values)
         sweep += 1
     for state in range(len(values)):
         values[state] += level / (1 - discount)
