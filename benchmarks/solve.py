@@ -2,6 +2,7 @@
 
 Every solver gets a model that is already built, with expected rewards, and starts from nothing. Each peer is
 tried at several settings and reported at the fastest one that is accurate. Times are the least CPU time.
+"evaluate" is for the optimal policy, and "uniform" for one that takes every action equally often.
 """
 
 import itertools
@@ -61,7 +62,7 @@ def peer_arrays(world):
 def quantecon_models(transitions, rewards):
     pairs = np.divmod(np.arange(rewards.size), rewards.shape[1])
     models = {"sparse": DiscreteDP(rewards.ravel(), transitions, DISCOUNT, *pairs)}
-    if len(rewards) <= 100:
+    if rewards.size * len(rewards) <= 10**6:
         models["dense"] = DiscreteDP(rewards, transitions.toarray().reshape(*rewards.shape, -1), DISCOUNT)
     return models
 
@@ -130,7 +131,7 @@ def compare(name, world):
     peers = [*quantecon_solves(models), *mdpsolver_solves(transitions, rewards)]
     report("solve", name, lambda: bhtpr.solve(world, DISCOUNT).values, peers, truth)
 
-    def with_quantecon(call):
+    def with_quantecon(call, models=models):
         return [
             (f"QuantEcon {form}", *timed(lambda m=model: partial(call, m))) for form, model in models.items()
         ]
@@ -142,6 +143,13 @@ def compare(name, world):
         policy = bhtpr.solve(world, DISCOUNT).policy
         peers = with_quantecon(lambda model: model.evaluate_policy(policy))
         report("evaluate", name, lambda: bhtpr.evaluate(world, policy, DISCOUNT), peers, peers[0][2])
+        # QuantEcon takes no random policies, so it is given their chain ready made, and we are not.
+        shares = np.full(rewards.shape, 1 / world.n_actions)
+        mixing = sparse.kron(sparse.eye(world.n_states), shares[:1], "csr")
+        chains = quantecon_models(mixing @ transitions, rewards.mean(axis=1, keepdims=True))
+        only = np.zeros_like(policy)
+        peers = with_quantecon(lambda model: model.evaluate_policy(only), chains)
+        report("uniform", name, lambda: bhtpr.evaluate(world, shares, DISCOUNT), peers, peers[0][2])
 
 
 def main(names=()):
