@@ -1,5 +1,6 @@
 import itertools
 import tracemalloc
+from contextlib import nullcontext
 from unittest.mock import Mock
 
 import numpy as np
@@ -8,7 +9,6 @@ from scipy import sparse
 
 from bhtpr import MDP, ConvergenceError, InputError, evaluate, solve, worlds
 from bhtpr.core import model, planning
-from bhtpr.kernels.solving import chains, elimination, evaluation
 
 
 def deterministic(moves, rewards, **options):
@@ -31,6 +31,13 @@ def random_world(seed, max_states=25):
     arrival = rng.normal(size=n_states) * 5 * (terminal | (rng.random(n_states) < 0.05))
     transitions /= transitions.sum(axis=2, keepdims=True)
     return MDP(transitions, rewards, arrival, terminal=terminal, available=available)
+
+
+def relabelled(world, seed):
+    labels = np.random.default_rng(seed).permutation(world.n_states)
+    rows = (world.n_actions * labels[:, None] + np.arange(world.n_actions)).ravel()
+    rewards = world.rewards[labels], world.arrival_rewards[labels]
+    return MDP(world.transitions[rows][:, labels], *rewards, terminal=world.terminal[labels])
 
 
 def dense(world):
@@ -117,8 +124,7 @@ def wide_world(seed):
 
 
 @pytest.mark.parametrize("discount", [0.9, 0.9999])
-def test_slowly_mixing_worlds_match_a_dense_solve_without_scipy(discount, monkeypatch):
-    monkeypatch.delattr(model.Chain, "values")
+def test_slowly_mixing_worlds_match_a_dense_solve(discount):
     for seed in range(40):
         world = wide_world(seed)
         solution = solve(world, discount)
@@ -131,65 +137,51 @@ def test_slowly_mixing_worlds_match_a_dense_solve_without_scipy(discount, monkey
         assert (backup(world, expected, discount).max(axis=1) - expected).max() <= 2e-7, seed
 
 
-def banded(chain):
-    order, ranks, n_inner = elimination.band_order(chain.matrix)
-    matrix, rewards = chains.renumbered(chain.matrix, chain.rewards[:, None].copy(), order, ranks)
-    return matrix, rewards.ravel(), ranks, n_inner, *elimination.band(matrix, n_inner)
-
-
 def chain_of(world, shares):
     return model.Model(world.transitions, world.expected_rewards).chain(shares * ~world.terminal[:, None])
 
 
-def test_elimination_alone_matches_a_dense_solve():
-    hubs = set()
-    for world in [*map(wide_world, range(100, 130)), *map(random_world, range(60))]:
+def test_a_band_in_any_order_matches_a_dense_solve():
+    for seed, world in enumerate([*map(wide_world, range(100, 110)), *map(random_world, range(60))]):
         shares = world.available / world.available.sum(axis=1, keepdims=True)
-        matrix, rewards, ranks, n_inner, offsets, _ = banded(chain_of(world, shares))
-        assert elimination.eliminate(matrix, rewards, 0.99, n_inner, offsets, values := np.zeros(len(ranks)))
-        assert values[ranks] == pytest.approx(exact_values(world, shares, 0.99), abs=1e-10)
-        hubs.add(world.n_states - n_inner)
-    assert hubs >= {0, 1, 2}
+        matrix, rewards = chain_of(world, shares)
+        expected, values = exact_values(world, shares, 0.99), np.zeros(world.n_states)
+        for ranks in (np.arange(world.n_states), np.random.default_rng(seed).permutation(world.n_states)):
+            assert model.Band(matrix, ranks).solve(rewards, 0.99, values)
+            assert values == pytest.approx(expected, abs=1e-10), seed
 
 
-def test_neither_labels_nor_pits_widen_the_band():
-    shares = np.full((1600, 4), 0.25)
-    grid = worlds.gridworld(40)
-    labels = np.random.default_rng(0).permutation(1600)
-    rows = (4 * labels[:, None] + np.arange(4)).ravel()
-    relabelled = MDP(grid.transitions[rows][:, labels], grid.rewards)
-    for world in (grid, relabelled, worlds.gridworld(40, pits=list(range(50, 1500, 37)))):
-        *_, offsets, _ = banded(chain_of(world, shares))
-        assert offsets[-1] < 1600 * 40
+def test_a_relabelled_grid_is_solved_as_a_band(monkeypatch):
+    world, shares = relabelled(worlds.gridworld(25), 0), np.full((625, 4), 0.25)
+    monkeypatch.delattr(model, "linalg")
+    assert evaluate(world, shares, 0.999) == pytest.approx(exact_values(world, shares, 0.999), abs=1e-9)
 
 
-def test_a_chain_that_never_ends_is_not_settled_without_a_discount():
+def test_a_chain_that_never_ends_has_no_values_without_a_discount():
     chain = chain_of(deterministic([[1], [0]], np.ones((2, 1))), np.ones((2, 1)))
-    assert not evaluation.settle(chain.matrix, chain.rewards, 1.0, 0.0, np.zeros(2))
+    with pytest.raises(ConvergenceError, match="state 0"):
+        chain.values(1.0)
 
 
-def test_the_quick_check_of_a_policy_agrees_with_the_full_one():
-    def outcome(world, policy):
-        try:
-            return evaluate(world, policy, 0.9).tolist()
-        except InputError as error:
-            return str(error)
-
-    kinds = set()
+def test_a_policy_is_refused_at_the_first_state_where_it_cannot_act():
+    outcomes = set()
     for seed in range(300):
         world, rng = random_world(seed, max_states=4), np.random.default_rng(seed)
-        shares = rng.random(world.available.shape) * (world.available | (seed % 5 == 0))
-        shares /= shares.sum(axis=1, keepdims=True)
-        actions = shares.argmax(axis=1)
-        actions[0] += rng.choice([0, 0, 1, -1, -2, 9])
-        shares[0, 0] += rng.choice([0, 0, 1e-7, 0.1, -2, np.nan, np.inf])
-        for policy in (actions, shares):
-            # The other byte order gets the full check.
-            expected, before = outcome(world, policy.astype(policy.dtype.newbyteorder())), policy.tobytes()
-            assert outcome(world, policy) == expected, seed
-            assert policy.tobytes() == before
-            kinds.add((policy.ndim, type(expected)))
-    assert len(kinds) == 4
+        taken = rng.random(world.available.shape) < 0.6
+        actions = rng.integers(-1, world.n_actions, world.n_states)
+        shares = taken / np.maximum(taken.sum(axis=1, keepdims=True), 1)
+        for policy, choices in ((shares, taken), (actions, actions[:, None] == np.arange(world.n_actions))):
+            wrong = [
+                state
+                for state, chosen in enumerate(choices)
+                if not (world.terminal[state] or (chosen.any() and world.available[state, chosen].all()))
+            ]
+            before = policy.copy()
+            with pytest.raises(InputError, match=f"at state {wrong[0]}") if wrong else nullcontext():
+                evaluate(world, policy, 0.9)
+            assert np.array_equal(policy, before)
+            outcomes.add((policy.ndim, bool(wrong)))
+    assert len(outcomes) == 4
 
 
 @pytest.mark.parametrize("discount", [0.0, 0.9, 1 - 1e-12, 1.0])
@@ -270,6 +262,12 @@ def test_a_route_that_takes_for_ever_does_not_spoil_the_answer():
     assert solve(ladder(100, careful=True)).start_value == pytest.approx(-2 - 99 * 2.5)
 
 
+def test_relabelling_does_not_make_a_long_ladder_too_long():
+    world = ladder(1000, careful=True)
+    for seed in range(4):
+        assert solve(relabelled(world, seed)).values.min() == pytest.approx(-2 - 999 * 2.5), seed
+
+
 def test_values_that_rounding_would_spoil_are_refused():
     assert solve(ladder(20, careful=False)).start_value == pytest.approx(2 - 2**21)
     with pytest.raises(ConvergenceError, match="state"):
@@ -280,6 +278,7 @@ def test_factorisation_takes_over_when_iteration_gives_up(monkeypatch):
     world = worlds.gridworld(9, slip=0.3)
     expected = solve(world, 0.99).values
     monkeypatch.setattr(model, "symmetric_sweeps", lambda *_: False)
+    monkeypatch.setattr(model.Band, "solve", lambda *_: False)
     monkeypatch.setattr(
         planning, "discounted_optimum", lambda *_: (None, np.where(world.terminal, -1, 0), False)
     )
@@ -290,7 +289,6 @@ def test_factorisation_takes_over_when_iteration_gives_up(monkeypatch):
 def test_a_large_random_chain_that_defeats_the_sweeps_is_not_factorised(discount, monkeypatch):
     world = worlds.random_mdp(400, 1, 5).replace(terminal=[0, 1], start=np.eye(400)[2])
     monkeypatch.setattr(model, "_PATIENCE", 1)
-    monkeypatch.setattr("bhtpr.core.solve.settle", lambda *_: False)
     monkeypatch.setattr(model.linalg, "bicgstab", iterate := Mock(wraps=model.linalg.bicgstab))
     monkeypatch.delattr(model.linalg, "splu")
     expected = exact_values(world, np.ones((400, 1)), discount)

@@ -108,7 +108,7 @@ def finite_array(
         good |= unused
     if not signed:
         good &= array >= 0
-    if not good.all():
+    if np.count_nonzero(good) < good.size:
         at = first(~good)
         need = f"a finite number from {-MAX_MAGNITUDE if signed else 0:g} to {MAX_MAGNITUDE:g}"
         raise InputError(f"{name} is {array[at]} at {place(at)}. It must be {need}.")
@@ -132,7 +132,7 @@ def index_array(values: Any, name: str, size: int, low: int = 0) -> np.ndarray:
     good = (array >= low) & (array < size)
     if array.dtype.kind == "f":
         good &= array == np.floor(array)
-    if not good.all():
+    if np.count_nonzero(good) < good.size:
         at = good.argmin()
         raise InputError(f"{name}[{at}] is {array[at]}. It must be a whole number from {low} to {size - 1}.")
     return array.astype(np.int64)
@@ -155,14 +155,17 @@ def divisors(
 ) -> np.ndarray:
     """What to divide probabilities by so that they sum to one. A miss beyond rounding is an error."""
     miss = np.abs(sums - 1.0)
+    # Sums that are right to the last digits are left alone, so that checking twice changes nothing.
+    inexact = miss > 1e-14
+    if not np.count_nonzero(inexact):
+        return np.ones(miss.shape)
     wrong = (miss > ROUNDING) & ~((sums == 0) & may_be_empty)
     if wrong.any():
         at = first(wrong)
         where = f" for {place(at)}" if at else ""
         remedy = hint if hint and sums[at] == 0 else "Divide them by their sum."
         raise InputError(f"{name}: the probabilities{where} sum to {sums[at]:.9g}, not 1. {remedy}")
-    # Sums that are right to the last digits are left alone, so that checking twice changes nothing.
-    return np.where((miss > 1e-14) & (sums > 0), sums, 1.0)
+    return np.where(inexact & (sums > 0), sums, 1.0)
 
 
 def policy_matrix(policy: Any, n_states: int, n_actions: int) -> np.ndarray:
@@ -177,7 +180,7 @@ def policy_matrix(policy: Any, n_states: int, n_actions: int) -> np.ndarray:
             f"or probabilities of shape ({n_states}, {n_actions})."
         )
     matrix = finite_array(policy, "policy", policy.shape, signed=False)
-    return matrix / divisors(matrix.sum(axis=1), "policy", may_be_empty=True)[:, None]
+    return matrix / divisors(np.einsum("sa->s", matrix), "policy", may_be_empty=True)[:, None]
 
 
 def acting_policy(policy: Any, available: np.ndarray, terminal: np.ndarray) -> np.ndarray:
@@ -186,14 +189,14 @@ def acting_policy(policy: Any, available: np.ndarray, terminal: np.ndarray) -> n
     if policy.shape == terminal.shape:
         policy = index_array(policy, "policy", available.shape[1], low=-1)
         policy[terminal] = -1
-        wrong = (policy < 0) | ~available[np.arange(len(policy)), policy]
+        right = (policy >= 0) & available[np.arange(len(policy)), policy]
     else:
         policy = policy_matrix(policy, *available.shape)
         policy[terminal] = 0.0
-        wrong = ~policy.any(axis=1) | ((policy > 0) & ~available).any(axis=1)
-    wrong &= ~terminal
-    if wrong.any():
-        state = wrong.argmax()
+        taken = policy > 0
+        right = np.vecdot(taken, available) & ~np.vecdot(taken, ~available)
+    right |= terminal
+    if not right[state := right.argmin()]:
         raise InputError(
             f"policy is {policy[state]} at state {state}. It must choose among the actions "
             f"available there: {np.flatnonzero(available[state]).tolist()}."

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 from scipy.sparse import csgraph, linalg
 
 from bhtpr.errors import ConvergenceError
 from bhtpr.kernels.solving.backups import NOISE, Matrix, backward_induction
-from bhtpr.kernels.solving.chains import chosen_chain, mixed_chain
+from bhtpr.kernels.solving.chains import bandwidths, chosen_chain, fill_band, mixed_chain
 from bhtpr.kernels.solving.sweeps import relative_sweeps, symmetric_sweeps
 
 # Rounding errors grow with the length of an episode. Past this they could reach a value's fifth digit.
@@ -17,6 +18,27 @@ _PATIENCE = 4
 # Up to this size, factorising costs less than a few iterations in Python.
 _FEW_STATES = 200
 _ITERATIONS, _REFINEMENTS = 100, 4
+
+
+class Band:
+    """A chain with its states in order of `ranks`, so that I - γP is zero away from its diagonal."""
+
+    def __init__(self, matrix: Matrix, ranks: np.ndarray) -> None:
+        self.matrix, self.ranks, size = matrix, ranks, len(ranks)
+        self.up, self.down = bandwidths(matrix, ranks)
+        # LAPACK's time as a share of a sparse solver's, both fitted to timings in units of about 0.1 ns.
+        self.cost = size * (self.up + 30) * (self.down + 30) / (1200 * (len(matrix[1]) + 5 * size) + 3e6)
+
+    def solve(self, rewards: np.ndarray, discount: float, values: np.ndarray) -> bool:
+        """Set `values`, unless the system is singular."""
+        rows = np.zeros((len(values), 2 * self.up + self.down + 1))
+        fill_band(self.matrix, discount, self.ranks, self.up + self.down, rows)
+        # LAPACK factorises the transpose, whose diagonal dominates each column, so it need swap no row.
+        factors, pivots, singular = lapack.dgbtrf(rows.T, self.up, self.down, overwrite_ab=True)
+        if not singular:
+            values[self.ranks] = rewards
+            values[:] = lapack.dgbtrs(factors, self.up, self.down, values, pivots, trans=1)[0][self.ranks]
+        return not singular
 
 
 class Chain(NamedTuple):
@@ -60,12 +82,25 @@ class Chain(NamedTuple):
 
     def values(self, discount: float) -> np.ndarray:
         """Exact to rounding. At a discount of 1, no state may be recurrent."""
-        values = np.zeros(len(self.rewards))
+        values = np.zeros(size := len(self.rewards))
         arguments = self.matrix, self.rewards, discount, 0.0
-        if relative_sweeps(*arguments, values) or symmetric_sweeps(*arguments, _PATIENCE, values):
+        if relative_sweeps(*arguments, values):
             return values
-        system = sparse.eye_array(len(values), format="csr") - discount * self.graph()
-        if _fills_in(system) and (refined := self._by_bicgstab(system, discount)) is not None:
+        band = Band(self.matrix, np.arange(size))
+        # The cheaper it is to factorise, the sooner the sweeps give up.
+        patience = int(min(band.cost, 1) * _PATIENCE)
+        if patience and symmetric_sweeps(*arguments, patience, values):
+            return values
+        if band.cost <= 1 and band.solve(self.rewards, discount, values):
+            return values
+        graph = self.graph()
+        band = Band(self.matrix, np.argsort(csgraph.reverse_cuthill_mckee(graph)))
+        if band.cost <= 1 and band.solve(self.rewards, discount, values):
+            return values
+        system = sparse.eye_array(size, format="csr") - discount * graph
+        # A flat grid's band is about √S wide. Much wider, even sparse factors fill in.
+        fills_in = size > _FEW_STATES and max(band.up, band.down) > 2.5 * size**0.5
+        if fills_in and (refined := self._by_bicgstab(system, discount)) is not None:
             return refined
         try:
             # The diagonal dominates, so no row need be swapped. Such factors have no dense blocks to group.
@@ -79,7 +114,7 @@ class Chain(NamedTuple):
             )
             return factors.solve(self.rewards)
         except RuntimeError as error:
-            raise _too_long(int(self.graph().diagonal().argmax())) from error
+            raise _too_long(int(graph.diagonal().argmax())) from error
 
     def _by_bicgstab(self, system: sparse.csr_array, discount: float) -> np.ndarray | None:
         """With the sweeps as its preconditioner. None unless only rounding is left."""
@@ -135,14 +170,6 @@ class Model(NamedTuple):
         """Under (S,) actions or (S, A) probabilities. Action -1, or a row of zeros, ends the episode."""
         build = chosen_chain if policy.ndim == 1 else mixed_chain
         return Chain(*build(self.matrix, self.rewards, policy))
-
-
-def _fills_in(system: sparse.csr_array) -> bool:
-    """Whether its factors may be dense, as a random chain's are. A grid's band is only √S wide."""
-    if (size := system.shape[0]) <= _FEW_STATES:
-        return False
-    ranks, entries = np.argsort(csgraph.reverse_cuthill_mckee(system)), system.tocoo()
-    return bool(np.abs(ranks[entries.row] - ranks[entries.col]).max() > 4 * size**0.5)
 
 
 def _too_long(state: int) -> ConvergenceError:

@@ -47,12 +47,14 @@ def no_total(state: int, reason: str) -> ConvergenceError:
 def _policy_iteration(model: Model, discount: float, policy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # Rounding can make either of two equal policies look better than the other. Meeting one again ends it.
     met = set()
-    for _ in range(_ROUNDS):
+    for round_ in range(_ROUNDS):
         met.add(hash(policy.tobytes()))
         chain = model.chain(policy)
         values = chain.values(discount)
         raised, improved = values.copy(), policy.copy()
-        improve_in_place(model.matrix, model.rewards, discount, _SWEEPS, raised, improved)
+        # Many sweeps pay only where news must travel far, and they cost more the more actions there are.
+        sweeps = min(2 + 16 * round_ // model.rewards.shape[1], _SWEEPS)
+        improve_in_place(model.matrix, model.rewards, discount, sweeps, raised, improved)
         if discount == 1:
             _undo_endless_switches(model, improved, policy)
         if hash(improved.tobytes()) in met:
@@ -103,6 +105,6 @@ def _ending_policy(model: Model, can_idle: np.ndarray) -> np.ndarray:
     surely = np.where(ends, -1, (came_from[:n_states].astype(np.int64) - n_states) % n_actions)
     step_costs = np.where(usable & ~ends[:, None], -1.0, -np.inf)
     step_costs.setflags(write=False)
-    _, soonest, _ = discounted_optimum(model.matrix, step_costs, _ITERATIVE_DISCOUNT, 1.0, 1.0)
+    _, soonest = optimum(Model(model.transitions, step_costs), _ITERATIVE_DISCOUNT, 1.0, 1.0)
     _undo_endless_switches(model, soonest, surely)
     return soonest

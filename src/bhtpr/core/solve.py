@@ -20,8 +20,6 @@ from bhtpr.core.model import Model
 from bhtpr.core.planning import no_total, optimum
 from bhtpr.errors import InputError
 from bhtpr.kernels.solving.backups import backward_induction
-from bhtpr.kernels.solving.evaluation import settle
-from bhtpr.kernels.solving.policies import clean_actions, clean_shares
 
 MAX_SCHEDULE_ENTRIES = 10**9
 # With small rewards the tolerance shrinks too, so that their unit never changes the policy.
@@ -88,7 +86,7 @@ def evaluate(
     """The (S,) values of (S,) actions or of (S, A) probabilities, exact to rounding."""
     discount, horizon = _criterion(world, discount, horizon)
     model = _model(world)
-    choices = _checked_policy(world, policy)
+    choices = checks.acting_policy(policy, world.available, world.terminal)
     chain = model.chain(choices)
     if horizon is not None:
         return chain.values_within(discount, horizon)
@@ -99,20 +97,7 @@ def evaluate(
         choices[recurrent] = -1 if choices.ndim == 1 else 0.0
         chain = model.chain(choices)
     chain.check_length(discount)
-    values = np.zeros(world.n_states)
-    return values if settle(chain.matrix, chain.rewards, discount, 0.0, values) else chain.values(discount)
-
-
-def _checked_policy(world: MDP, policy: Any) -> np.ndarray:
-    # In a small world the full check takes longer than finding the values.
-    if type(policy) is np.ndarray:
-        form, choices = (policy.shape, policy.dtype), policy.copy()
-        masks = world.available, world.terminal
-        if form == (world.terminal.shape, np.int64) and clean_actions(*masks, choices):
-            return choices
-        if form == (world.available.shape, np.float64) and clean_shares(*masks, choices):
-            return choices
-    return checks.acting_policy(policy, world.available, world.terminal)
+    return chain.values(discount)
 
 
 def _criterion(world: MDP, discount: float | None, horizon: int | None) -> tuple[float, int | None]:

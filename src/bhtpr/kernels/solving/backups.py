@@ -23,20 +23,16 @@ def expectation(matrix: Matrix, row: np.uint64, values: np.ndarray) -> float:
 @inlined
 def _weighted_sum(matrix: Matrix, entry: np.uint64, end: np.uint64, values: np.ndarray) -> float:
     _, targets, chances = matrix
-    one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
-    total = 0.0
-    # In fours and pairs, so that each addition need not wait for the one before it.
-    while entry + three < end:
-        near = chances[entry] * values[targets[entry]] + chances[entry + one] * values[targets[entry + one]]
-        far = chances[entry + two] * values[targets[entry + two]]
-        total += near + (far + chances[entry + three] * values[targets[entry + three]])
-        entry += four
-    if entry + one < end:
-        total += chances[entry] * values[targets[entry]] + chances[entry + one] * values[targets[entry + one]]
+    one, two = np.uint64(1), np.uint64(2)
+    # Two sums, so that each addition need not wait for the one before it.
+    even = odd = 0.0
+    while entry + one < end:
+        even += chances[entry] * values[targets[entry]]
+        odd += chances[entry + one] * values[targets[entry + one]]
         entry += two
     if entry < end:
-        total += chances[entry] * values[targets[entry]]
-    return total
+        even += chances[entry] * values[targets[entry]]
+    return even + odd
 
 
 @inlined
@@ -114,28 +110,16 @@ def backward_induction(matrix: Matrix, rewards: np.ndarray, discount: float, ste
     values, policy, _ = best_rewards(rewards)
     steps -= 1
     # Skipping an action saves time only if its row is long.
-    if rewards.shape[1] > 1 and len(matrix[1]) > 4 * rewards.size:
-        values, steps = _skipping_steps(matrix, rewards, discount, steps, values, policy)
+    if rewards.shape[1] > 1 and (row_length := len(matrix[1]) / rewards.size) > 4:
+        later, ceilings, drift = np.zeros(len(values)), np.full(rewards.size, np.inf), 0.0
+        for step in range(steps):
+            high, even = _rise(later, values)
+            later, values, drift, steps = values, later, drift + discount * high, steps - 1
+            _, tried = back_up(matrix, rewards, discount, later, ceilings, drift, values, policy)
+            # Trying a row costs about four entries more here than in a full step.
+            if even or (step >= 4 and (tried + len(values)) * (row_length + 4) > len(matrix[1])):
+                break
     return _full_steps(matrix, rewards, discount, steps, values)
-
-
-@allocating_kernel
-def _skipping_steps(
-    matrix: Matrix, rewards: np.ndarray, discount: float, steps: int, values: np.ndarray, policy: np.ndarray
-) -> tuple[np.ndarray, int]:
-    """Step back for as long as skipping pays. Returns the values and the steps that are left."""
-    later, ceilings, drift = np.zeros(len(values)), np.empty(rewards.size), 0.0
-    ceilings[:] = np.inf
-    for step in range(steps):
-        high, even = _rise(later, values)
-        if even:
-            return values, steps - step
-        later, values, drift = values, later, drift + discount * high
-        _, tried = back_up(matrix, rewards, discount, later, ceilings, drift, values, policy)
-        # Trying a row costs about four entries more here than in a full step.
-        if step >= 4 and (tried + len(values)) * (len(matrix[1]) / rewards.size + 4) > len(matrix[1]):
-            return values, steps - step - 1
-    return values, 0
 
 
 @allocating_kernel
@@ -160,7 +144,7 @@ def _full_steps(
     return values
 
 
-@inlined
+@kernel
 def _rise(before: np.ndarray, after: np.ndarray) -> tuple[float, bool]:
     """The largest rise, and whether all are the same to within rounding."""
     low, high = np.inf, -np.inf

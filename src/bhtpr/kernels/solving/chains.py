@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bhtpr.kernels.jit import allocating_kernel
+from bhtpr.kernels.jit import allocating_kernel, kernel
 from bhtpr.kernels.solving.backups import Matrix
 
 
@@ -55,30 +55,23 @@ def mixed_chain(matrix: Matrix, rewards: np.ndarray, shares: np.ndarray) -> tupl
     return (new_starts, new_targets[:size], new_chances[:size]), paid
 
 
-@allocating_kernel
-def renumbered(
-    matrix: Matrix, rewards: np.ndarray, order: np.ndarray, ranks: np.ndarray
-) -> tuple[Matrix, np.ndarray]:
-    """The model with its states in `order`, so that sweeps read memory straight through."""
-    starts, targets, chances = matrix
-    n_states, n_actions = rewards.shape
-    new_starts, new_rewards = np.zeros(len(starts), np.uint32), np.empty((n_states, n_actions))
-    new_targets, new_chances = np.empty(len(targets), np.uint32), np.empty(len(targets))
-    firsts = np.empty(n_states, np.uint32)
-    size = np.int64(0)
-    for rank in range(n_states):
-        firsts[rank] = size
-        size += np.int64(starts[(order[rank] + 1) * n_actions] - starts[order[rank] * n_actions])
-    for state in range(n_states):
-        rank = ranks[state]
-        entry = np.uint64(firsts[rank])
-        for action in range(n_actions):
-            row = state * n_actions + action
-            for source in range(starts[row], starts[row + 1]):
-                new_targets[entry], new_chances[entry] = ranks[targets[source]], chances[source]
-                entry += np.uint64(1)
-            new_starts[rank * n_actions + action + 1], new_rewards[rank, action] = (
-                entry,
-                rewards[state, action],
-            )
-    return (new_starts, new_targets, new_chances), new_rewards
+@kernel
+def bandwidths(chain: Matrix, ranks: np.ndarray) -> tuple[int, int]:
+    """The most that a step raises a state's rank, and the most that it lowers one."""
+    starts, targets, _ = chain
+    up = down = 0
+    for state in range(len(ranks)):
+        for entry in range(starts[state], starts[state + 1]):
+            step = ranks[targets[entry]] - ranks[state]
+            up, down = max(up, step), max(down, -step)
+    return up, down
+
+
+@kernel
+def fill_band(chain: Matrix, discount: float, ranks: np.ndarray, diagonal: int, band: np.ndarray) -> None:
+    """Add I - γP to `band`, with the states in order of rank and each row shifted to put I in one column."""
+    starts, targets, chances = chain
+    for state, rank in enumerate(ranks):
+        band[rank, diagonal] += 1.0
+        for entry in range(starts[state], starts[state + 1]):
+            band[rank, diagonal + ranks[targets[entry]] - rank] -= discount * chances[entry]

@@ -9,12 +9,13 @@ import numpy as np
 from bhtpr.kernels.jit import allocating_kernel
 from bhtpr.kernels.solving.backups import NOISE, Matrix, back_up, best_rewards, improve_in_place
 from bhtpr.kernels.solving.chains import chosen_chain
-from bhtpr.kernels.solving.evaluation import settle
 from bhtpr.kernels.solving.outward import sweep_outward
+from bhtpr.kernels.solving.sweeps import relative_sweeps, symmetric_sweeps
 
 _ROUNDS = 1000
 _QUICK_ROUNDS = 12
-_FAILURES = 3
+# Past these, exact evaluation is cheaper than sweeping on.
+_FAILURES, _PATIENCE = 1, 4
 
 
 def discounted_optimum(
@@ -53,7 +54,8 @@ def _iterate(
             improve_in_place(matrix, rewards, discount, 8, values, policy)
             target *= 0.9 ** (round_ - _QUICK_ROUNDS)
         chain, paid = chosen_chain(matrix, rewards, policy)
-        failures += not settle(chain, paid, discount, target, values)
+        if not relative_sweeps(chain, paid, discount, target, values):
+            failures += not symmetric_sweeps(chain, paid, discount, target, _PATIENCE, values)
         if failures > _FAILURES:
             break
         rise = -np.inf

@@ -7,9 +7,9 @@ the same way as this one: over-relaxation, with a factor for each state.
 
 import numpy as np
 
-from bhtpr.kernels.jit import allocating_kernel, inlined
+from bhtpr.kernels.jit import allocating_kernel, kernel
 from bhtpr.kernels.solving.backups import NOISE, Matrix, best_action, expectation
-from bhtpr.kernels.solving.chains import chosen_chain, renumbered
+from bhtpr.kernels.solving.chains import chosen_chain
 
 _LIKELY = 0.25
 # Anticipating in full amplifies errors that vary across the direction of travel.
@@ -35,7 +35,7 @@ def sweep_outward(
     # Where every state is a few steps from a goal, order matters little and policy iteration is faster.
     if 4 * depth**2 < n_states:
         return False
-    matrix_out, rewards_out = renumbered(matrix, rewards, order, ranks)
+    matrix_out, rewards_out = _renumbered(matrix, rewards, order, ranks)
     values_out, policy_out, boosts = np.empty(n_states), np.empty(n_states, np.int64), np.zeros(n_states)
     for rank in range(n_states):
         policy_out[rank] = -1
@@ -59,7 +59,7 @@ def sweep_outward(
     return converged
 
 
-@inlined
+@kernel
 def _commonest(values: np.ndarray) -> tuple[float, int]:
     """The value that holds a majority, if one does, and how often it occurs."""
     leader, lead = 0.0, 0
@@ -95,7 +95,7 @@ def _outward_order(
                 links[n_links], sources[n_links] = heads[targets[entry]], state
                 heads[targets[entry]] = n_links
 
-    # During the search ranks count from 1, and 0 is not yet reached.
+    # Ranks count from 1, and 0 is not yet reached.
     order, ranks = np.empty(n_states, np.uint32), np.zeros(n_states, np.uint32)
     reached = expanded = level_end = depth = 0
     for seeds in range(3):
@@ -116,12 +116,39 @@ def _outward_order(
                     order[reached], ranks[source] = source, reached + 1
                     reached += 1
                 link = links[link]
-    for state in range(n_states):
-        ranks[state] -= 1
     return order, ranks, depth
 
 
-@inlined
+@allocating_kernel
+def _renumbered(
+    matrix: Matrix, rewards: np.ndarray, order: np.ndarray, ranks: np.ndarray
+) -> tuple[Matrix, np.ndarray]:
+    """The model with its states in `order`, so that sweeps read memory straight through."""
+    starts, targets, chances = matrix
+    n_states, n_actions = rewards.shape
+    new_starts, new_rewards = np.zeros(len(starts), np.uint32), np.empty((n_states, n_actions))
+    new_targets, new_chances = np.empty(len(targets), np.uint32), np.empty(len(targets))
+    firsts = np.empty(n_states, np.uint32)
+    size = np.int64(0)
+    for rank in range(n_states):
+        firsts[rank] = size
+        size += np.int64(starts[(order[rank] + 1) * n_actions] - starts[order[rank] * n_actions])
+    for state in range(n_states):
+        rank = ranks[state] - 1
+        entry = np.uint64(firsts[rank])
+        for action in range(n_actions):
+            row = state * n_actions + action
+            for source in range(starts[row], starts[row + 1]):
+                new_targets[entry], new_chances[entry] = ranks[targets[source]] - 1, chances[source]
+                entry += np.uint64(1)
+            new_starts[rank * n_actions + action + 1], new_rewards[rank, action] = (
+                entry,
+                rewards[state, action],
+            )
+    return (new_starts, new_targets, new_chances), new_rewards
+
+
+@kernel
 def _sweep(
     matrix: Matrix,
     rewards: np.ndarray,

@@ -6,7 +6,7 @@ from bhtpr.kernels.jit import allocating_kernel
 from bhtpr.kernels.solving.backups import NOISE, Matrix, expectation
 
 # Rows this long average errors away, and do so best when all of them read the same values (Jacobi's method).
-LONG_ROW = 12
+_LONG_ROW = 12
 
 
 @allocating_kernel
@@ -23,7 +23,7 @@ def relative_sweeps(
         endless &= chain[0][state + 1] > chain[0][state]
     if not endless:
         return False
-    together = len(chain[1]) > LONG_ROW * len(values)
+    together = len(chain[1]) > _LONG_ROW * len(values)
     level, checkpoint, sweep = 0.0, np.inf, 0
     while True:
         change = total = 0.0
