@@ -1,5 +1,6 @@
 import itertools
 import tracemalloc
+from contextlib import nullcontext
 from unittest.mock import Mock
 
 import numpy as np
@@ -30,6 +31,13 @@ def random_world(seed, max_states=25):
     arrival = rng.normal(size=n_states) * 5 * (terminal | (rng.random(n_states) < 0.05))
     transitions /= transitions.sum(axis=2, keepdims=True)
     return MDP(transitions, rewards, arrival, terminal=terminal, available=available)
+
+
+def relabelled(world, seed):
+    labels = np.random.default_rng(seed).permutation(world.n_states)
+    rows = (world.n_actions * labels[:, None] + np.arange(world.n_actions)).ravel()
+    rewards = world.rewards[labels], world.arrival_rewards[labels]
+    return MDP(world.transitions[rows][:, labels], *rewards, terminal=world.terminal[labels])
 
 
 def dense(world):
@@ -93,6 +101,99 @@ def test_evaluation_matches_a_dense_solve():
             assert evaluate(world, policy, 0.99) == pytest.approx(exact_values(world, matrix, 0.99), abs=1e-9)
             moves, paid = chain(world, matrix)
             assert evaluate(world, policy, horizon=3) == pytest.approx(paid + moves @ (paid + moves @ paid))
+
+
+def wide_world(seed):
+    """Up to 600 relabelled states on a line or a lattice, some with hubs, ends or parts that never meet."""
+    rng = np.random.default_rng(seed)
+    n_states = rng.integers(2, 600)
+    states, width = np.arange(n_states), rng.choice([1, 5, 24])
+    transitions = np.zeros((n_states, 2, n_states))
+    for action, step in itertools.product(
+        range(2), rng.choice([-width, -1, 0, 1, width], rng.integers(1, 9))
+    ):
+        transitions[states, action, np.clip(states + step, 0, n_states - 1)] += rng.random(n_states) + 0.1
+    for hub in rng.integers(n_states, size=rng.integers(3)):
+        transitions[rng.random(n_states) < 0.3, :, hub] += 0.01
+        transitions[hub] += rng.integers(2) / n_states
+    labels = rng.permutation(n_states) if seed % 3 else states
+    transitions = (transitions / transitions.sum(axis=2, keepdims=True))[labels][:, :, labels]
+    terminal = rng.random(n_states) < rng.choice([0, 0.02])
+    terminal[0] = False
+    return MDP(transitions, rng.normal(size=(n_states, 2)), terminal=terminal)
+
+
+@pytest.mark.parametrize("discount", [0.9, 0.9999])
+def test_slowly_mixing_worlds_match_a_dense_solve(discount):
+    for seed in range(40):
+        world = wide_world(seed)
+        solution = solve(world, discount)
+        greedy = np.eye(2)[solution.policy]
+        for shares in (np.full_like(greedy, 0.5), 0.9 * greedy + 0.05, greedy):
+            expected = exact_values(world, shares, discount)
+            rounding = 2e-14 * np.abs(expected).max() / (1 - discount)
+            assert np.abs(evaluate(world, shares, discount) - expected).max() <= rounding, seed
+        assert np.abs(solution.values - expected).max() <= 2e-7 + rounding, seed
+        assert (backup(world, expected, discount).max(axis=1) - expected).max() <= 2e-7, seed
+
+
+def chain_of(world, shares):
+    return model.Model(world.transitions, world.expected_rewards).chain(shares * ~world.terminal[:, None])
+
+
+def test_a_band_in_any_order_matches_a_dense_solve():
+    for seed, world in enumerate([*map(wide_world, range(100, 110)), *map(random_world, range(60))]):
+        shares = world.available / world.available.sum(axis=1, keepdims=True)
+        matrix, rewards = chain_of(world, shares)
+        expected, values = exact_values(world, shares, 0.99), np.zeros(world.n_states)
+        for ranks in (np.arange(world.n_states), np.random.default_rng(seed).permutation(world.n_states)):
+            assert model.Band(matrix, ranks).solve(rewards, 0.99, values)
+            assert values == pytest.approx(expected, abs=1e-10), seed
+
+
+def test_a_relabelled_grid_is_solved_as_a_band(monkeypatch):
+    world, shares = relabelled(worlds.gridworld(25), 0), np.full((625, 4), 0.25)
+    monkeypatch.delattr(model, "linalg")
+    assert evaluate(world, shares, 0.999) == pytest.approx(exact_values(world, shares, 0.999), abs=1e-9)
+
+
+def test_a_chain_that_never_ends_has_no_values_without_a_discount():
+    chain = chain_of(deterministic([[1], [0]], np.ones((2, 1))), np.ones((2, 1)))
+    with pytest.raises(ConvergenceError, match="state 0"):
+        chain.values(1.0)
+
+
+def test_a_policy_is_refused_at_the_first_state_where_it_cannot_act():
+    outcomes = set()
+    for seed in range(300):
+        world, rng = random_world(seed, max_states=4), np.random.default_rng(seed)
+        taken = rng.random(world.available.shape) < 0.6
+        actions = rng.integers(-1, world.n_actions, world.n_states)
+        shares = taken / np.maximum(taken.sum(axis=1, keepdims=True), 1)
+        for policy, choices in ((shares, taken), (actions, actions[:, None] == np.arange(world.n_actions))):
+            wrong = [
+                state
+                for state, chosen in enumerate(choices)
+                if not (world.terminal[state] or (chosen.any() and world.available[state, chosen].all()))
+            ]
+            before = policy.copy()
+            with pytest.raises(InputError, match=f"at state {wrong[0]}") if wrong else nullcontext():
+                evaluate(world, policy, 0.9)
+            assert np.array_equal(policy, before)
+            outcomes.add((policy.ndim, bool(wrong)))
+    assert len(outcomes) == 4
+
+
+@pytest.mark.parametrize("discount", [0.0, 0.9, 1 - 1e-12, 1.0])
+def test_long_horizons_match_plain_backward_induction(discount):
+    for world in (worlds.random_mdp(30, 4, 20), worlds.random_mdp(30, 3, 3), *map(random_world, range(8))):
+        values, (transitions, rewards) = np.zeros(world.n_states), dense(world)
+        rewards = np.where(world.available | world.terminal[:, None], rewards, -np.inf)
+        for horizon in range(1, 501):
+            values = (rewards + discount * transitions @ values).max(axis=1)
+            if horizon < 40 or horizon == 500:
+                found = solve(world, discount, horizon).values
+                assert np.abs(found - values).max() <= 2e-13 * np.abs(values).max(), horizon
 
 
 def total_reward(world, actions):
@@ -161,6 +262,12 @@ def test_a_route_that_takes_for_ever_does_not_spoil_the_answer():
     assert solve(ladder(100, careful=True)).start_value == pytest.approx(-2 - 99 * 2.5)
 
 
+def test_relabelling_does_not_make_a_long_ladder_too_long():
+    world = ladder(1000, careful=True)
+    for seed in range(4):
+        assert solve(relabelled(world, seed)).values.min() == pytest.approx(-2 - 999 * 2.5), seed
+
+
 def test_values_that_rounding_would_spoil_are_refused():
     assert solve(ladder(20, careful=False)).start_value == pytest.approx(2 - 2**21)
     with pytest.raises(ConvergenceError, match="state"):
@@ -171,6 +278,7 @@ def test_factorisation_takes_over_when_iteration_gives_up(monkeypatch):
     world = worlds.gridworld(9, slip=0.3)
     expected = solve(world, 0.99).values
     monkeypatch.setattr(model, "symmetric_sweeps", lambda *_: False)
+    monkeypatch.setattr(model.Band, "solve", lambda *_: False)
     monkeypatch.setattr(
         planning, "discounted_optimum", lambda *_: (None, np.where(world.terminal, -1, 0), False)
     )

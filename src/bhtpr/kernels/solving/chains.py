@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bhtpr.kernels.jit import allocating_kernel
+from bhtpr.kernels.jit import allocating_kernel, kernel
 from bhtpr.kernels.solving.backups import Matrix
 
 
@@ -53,3 +53,25 @@ def mixed_chain(matrix: Matrix, rewards: np.ndarray, shares: np.ndarray) -> tupl
         for entry in range(new_starts[state], new_starts[state + 1]):
             new_chances[entry], mixed[new_targets[entry]] = mixed[new_targets[entry]], 0.0
     return (new_starts, new_targets[:size], new_chances[:size]), paid
+
+
+@kernel
+def bandwidths(chain: Matrix, ranks: np.ndarray) -> tuple[int, int]:
+    """The most that a step raises a state's rank, and the most that it lowers one."""
+    starts, targets, _ = chain
+    up = down = 0
+    for state in range(len(ranks)):
+        for entry in range(starts[state], starts[state + 1]):
+            step = ranks[targets[entry]] - ranks[state]
+            up, down = max(up, step), max(down, -step)
+    return up, down
+
+
+@kernel
+def fill_band(chain: Matrix, discount: float, ranks: np.ndarray, diagonal: int, band: np.ndarray) -> None:
+    """Add I - γP to `band`, with the states in order of rank and each row shifted to put I in one column."""
+    starts, targets, chances = chain
+    for state, rank in enumerate(ranks):
+        band[rank, diagonal] += 1.0
+        for entry in range(starts[state], starts[state + 1]):
+            band[rank, diagonal + ranks[targets[entry]] - rank] -= discount * chances[entry]

@@ -14,8 +14,8 @@ from bhtpr.kernels.solving.sweeps import relative_sweeps, symmetric_sweeps
 
 _ROUNDS = 1000
 _QUICK_ROUNDS = 12
-_FAILURES = 3
-_PATIENCE = 16
+# Past these, exact evaluation is cheaper than sweeping on.
+_FAILURES, _PATIENCE = 1, 4
 
 
 def discounted_optimum(
@@ -65,7 +65,7 @@ def _iterate(
             rise = max(rise, values[state] - seen[state])
             seen[state] = values[state]
         drift += discount * rise
-        switched = back_up(matrix, rewards, discount, values, ceilings, drift, backed, policy)
+        switched, _ = back_up(matrix, rewards, discount, values, ceilings, drift, backed, policy)
         low, high, largest, total = np.inf, -np.inf, 0.0, 0.0
         for state in range(n_states):
             change = backed[state] - values[state]
