@@ -8,11 +8,11 @@ from bhtpr.engine.log import Log
 from bhtpr.study.reading.sentinels import SENTINELS, sentinels_among
 from bhtpr.study.spec import Study
 
-_CODES = np.array(SENTINELS)
+_CODES = np.sort(SENTINELS)
 
 
 def are_codes(values: np.ndarray) -> np.ndarray:
-    return (values[..., None] == _CODES).any(axis=-1)
+    return _CODES.take(_CODES.searchsorted(values), mode="clip") == values
 
 
 class MissingCodes:
@@ -47,7 +47,7 @@ class _Column:
     def is_code(self, value: float, logged: np.ndarray) -> bool:
         """With nothing to judge by it is one, unless it has cuts, which may give it a range of its own."""
         known = np.concatenate([*self._known, logged[self._n_logged :]])
-        known = known[~np.isnan(known) & ~np.isin(known, _CODES)]
+        known = known[~np.isnan(known) & ~are_codes(known)]
         ends = [known.min(), known.max()] if len(known) else []
         self._known, self._n_logged = [np.array(ends)], len(logged)
         return bool(sentinels_among([*ends, value], self._cuts)) if ends else not self._cuts
