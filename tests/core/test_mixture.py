@@ -223,3 +223,13 @@ def test_a_better_place_to_stop_is_found_when_every_step_costs_the_same(cost):
     world = bhtpr.MDP(transitions, rewards, terminal=[4], horizon=20, known_rewards=False)
     returns = bhtpr.simulate(world, bhtpr.Mixture(), episodes=1000, runs=20).returns["mixture"]
     assert np.median(returns[:, -100:], axis=1) == pytest.approx(8 - 2 * cost)
+
+
+def test_a_high_level_of_rewards_costs_little_where_no_episode_ends():
+    def regret(level):
+        endless = (worlds.random_mdp(seed=seed) for seed in range(4))
+        raised = (each.replace(rewards=each.rewards + level, known_rewards=False) for each in endless)
+        found = (bhtpr.simulate(each, bhtpr.Mixture(), episodes=200, runs=4) for each in raised)
+        return np.mean([each.totals("mixture", "regret") for each in found])
+
+    assert regret(100) < 2 * regret(0)

@@ -74,7 +74,9 @@ def set_optimism(learner: Learner, best_value: float) -> None:
     if settings.learns_rewards:
         status.reward_bonus = settings.optimism * math.sqrt(math.log(2.0 + status.episodes))
         # Not the spread of rewards, which a few large penalties widen without promising anything.
-        least = max(LEAST_MARGIN * abs(status.mean_reward), COARSE_TOLERANCE * status.scale)
+        # Where no episode ends, the rewards' level makes no policy better than another.
+        level = abs(status.mean_reward) if status.best_terminal_reward > -math.inf else 0.0
+        least = max(LEAST_MARGIN * level, COARSE_TOLERANCE * status.scale)
         margin = max(status.untried_reward - status.mean_reward, least)
         # A reward not yet seen may be far larger than any seen, and no state's value holds a terminal reward.
         unseen_reward = margin * (1.0 + status.episodes * _untried_share(learner))
