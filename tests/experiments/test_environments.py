@@ -176,6 +176,10 @@ def test_logs_are_numbered_as_the_agent_numbers_what_it_sees(kind):
     }[kind]
     env = gymnasium.wrappers.TransformObservation(lake(), change, space)
     task = bhtpr.Task.for_environment(env)
+    shifted = gymnasium.wrappers.TransformAction(
+        env, lambda action: action - 1, gymnasium.spaces.Discrete(4, start=1)
+    )
+    assert [task.logged_action(3), bhtpr.Task.for_environment(shifted).logged_action(4)] == [3, 4]
     logged = task.logged_state if kind == "compound" else int
     steps = {"state": [4, 14], "action": [1, 2], "next_state": [8, 15], "terminated": [False, True]}
     steps |= {name: [logged(change(cell)) for cell in steps[name]] for name in ("state", "next_state")}

@@ -12,7 +12,6 @@ from bhtpr.core.checks import whole_number
 from bhtpr.engine.log import Log
 from bhtpr.engine.tables import FinishedStudy, read_previous
 from bhtpr.errors import InputError
-from bhtpr.files.cells import meaning
 from bhtpr.study.durations import DAY
 from bhtpr.study.spec import Study
 
@@ -154,25 +153,4 @@ def _check_points(participants: int, decisions: int) -> None:
         raise InputError(
             f"{participants:,} participants with {decisions:,} decisions each is past the limit of "
             f"{MAX_POINTS:,} decision points in one trial. Use fewer of either."
-        )
-
-
-def check_units(study: Study, n_tables: int, effect: Any) -> None:
-    """Simulated outcomes are in the first table's unit. If it is the only study, that is the other unit."""
-    if (
-        study.policy.same_outcome_scale
-        or not study.reward.column
-        or n_tables + len(study.previous.published) > 1
-    ):
-        return
-    parts = (
-        effect.split(",") if isinstance(effect, str) else [] if effect is None else np.ravel(effect).tolist()
-    )
-    in_unit = any(meaning(part) != 0 and not str(part).strip().lower().endswith("sd") for part in parts)
-    if in_unit or study.costs.any():
-        other = "give the effect in standard deviations, such as 0.1sd" if in_unit else "remove the cost"
-        raise InputError(
-            f"The {'effect' if in_unit else 'cost'} is in this study's unit, and the previous table is in "
-            "another (same_outcome_scale = false). Convert the table's outcome to this study's unit, or "
-            f"{other}."
         )

@@ -9,10 +9,11 @@ from bhtpr.engine.engine import Engine, Learned
 from bhtpr.engine.policy import policy_class
 from bhtpr.engine.summary import trust_in
 from bhtpr.engine.tables import FinishedStudy
-from bhtpr.rehearsal.design import Timetable, TrialDesign, check_units
+from bhtpr.rehearsal.design import Timetable, TrialDesign
 from bhtpr.rehearsal.driver import run_trials
 from bhtpr.rehearsal.primary import check_plan, primary_analyses
 from bhtpr.rehearsal.world.cases import ALL_CASES, Case
+from bhtpr.rehearsal.world.effects import check_units
 from bhtpr.rehearsal.world.participants import SimulatedParticipants
 from bhtpr.rehearsal.world.population import DrawnWorld, Population
 from bhtpr.study.protocol import method_names
@@ -54,9 +55,9 @@ class TrialSimulator:
         self, study: Study, previous: Sequence[FinishedStudy], design: TrialDesign, effect: Any = None
     ) -> None:
         check_plan(study, previous[0].log)
-        check_units(study, len(previous), effect)
         self.study, self.design = study, design
         self.population = Population(study, previous[0], design.availability, effect)
+        check_units(self.population.pilot, len(previous), effect)
         self.methods = list(dict.fromkeys([*METHOD_ORDER, *method_names()]))
         self.logs = [each.log for each in previous]
         self.states_seen = np.unique(self.population.pilot.log.state)

@@ -10,13 +10,13 @@ from bhtpr.engine.batches import offsets_of
 from bhtpr.engine.engine import REASONS, Reason, new_rows
 from bhtpr.engine.growing_log import Decisions
 from bhtpr.engine.log import Log
+from bhtpr.engine.missing_codes import are_codes
 from bhtpr.engine.recording import Change, Recording
 from bhtpr.errors import InputError
 from bhtpr.kernels.cohort.deciding import FALLING_BACK, RUNNING, TREATING_NOBODY
 from bhtpr.kernels.cohort.timelines import OUTCOME
 from bhtpr.study.context import TIME_ZONE
 from bhtpr.study.linking import episode_outcomes
-from bhtpr.study.reading.sentinels import SENTINELS
 from bhtpr.study.variables import MISSING
 
 LOGGED = ("policy", "reason", "logged_at")
@@ -58,7 +58,7 @@ def check_unedited(recording: Recording, data: TrialData) -> None:
         paid = episode_outcomes(rows["sent_outcome"], data.episodes)
         pairs["outcomes"] = paid[log.ends], log.outcome[log.ends]
     for name, both in pairs.items():
-        is_code = np.isin(both[0], SENTINELS) & np.isnan(both[1])
+        is_code = are_codes(both[0]) & np.isnan(both[1])
         if not (np.isclose(*both, rtol=1e-6, atol=1e-6, equal_nan=True) | is_code).all():
             raise InputError(
                 f"{data.table.name} has other {name} than the trial. Export it again, and only add columns. "

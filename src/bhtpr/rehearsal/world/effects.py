@@ -100,7 +100,27 @@ class EffectPosterior:
         return Effects(immediate.reshape(-1, self.basis.size).T, np.zeros(self.basis.n_main), float(delayed))
 
 
-def stated_effects(pilot: Pilot, effect: Any) -> list[float]:
+def check_units(pilot: Pilot, n_tables: int, effect: Any) -> None:
+    """Simulated outcomes are in the first table's unit. If it is the only study, that is the other unit."""
+    study = pilot.study
+    if (
+        study.policy.same_outcome_scale
+        or not study.reward.column
+        or n_tables + len(study.previous.published) > 1
+    ):
+        return
+    # With a standard deviation of 0, only what was given in the outcome's unit is left.
+    in_unit = effect is not None and any(stated_effects(pilot, effect, 0.0))
+    if in_unit or study.costs.any():
+        other = "give the effect in standard deviations, such as 0.1sd" if in_unit else "remove the cost"
+        raise InputError(
+            f"The {'effect' if in_unit else 'cost'} is in this study's unit, and the previous table is in "
+            "another (same_outcome_scale = false). Convert the table's outcome to this study's unit, or "
+            f"{other}."
+        )
+
+
+def stated_effects(pilot: Pilot, effect: Any, sd: float) -> list[float]:
     """One for each dose, in the outcome's unit, from numbers or from text such as "0.1sd" or "2, 3.5"."""
     study, doses = pilot.study, pilot.study.n_actions - 1
     if not study.reward.column:
@@ -113,7 +133,7 @@ def stated_effects(pilot: Pilot, effect: Any) -> list[float]:
     for part in parts:
         if isinstance(part, str):
             try:
-                part = read_effect(part, pilot.sd)
+                part = read_effect(part, sd)
             except ValueError:
                 raise InputError(
                     f"effect is {effect!r}. Give a number in the outcome's unit, such as 2.5, or in standard "

@@ -48,7 +48,7 @@ class Population:
     ) -> None:
         self.pilot = pilot = Pilot(study, table)
         self.availability = availability
-        self.stated = None if effect is None else stated_effects(pilot, effect)
+        self.stated = None if effect is None else stated_effects(pilot, effect, pilot.sd)
         self.contexts, self.posterior = Contexts(pilot), EffectPosterior(pilot)
         self.basis = self.posterior.basis
         self.baseline = baseline = Baseline(pilot, self.basis)
