@@ -49,7 +49,10 @@ def test_the_monitoring_page_shows_the_trial_and_keeps_up_with_it(new_trial, ser
     policy = {"policy": "pauseIfNetworkFetchesPending", "budget": 90_000}
     page.context.new_cdp_session(page).send("Emulation.setVirtualTimePolicy", policy)
     expect(page.get_by_text("nobody is treated")).to_be_visible(timeout=90_000)
-    assert page.inner_text("tbody td:nth-last-child(2)") == "0.00"
+    # That page's clock may have stopped before its last table was parsed.
+    whole = browser.new_page(http_credentials=credentials)
+    whole.goto(server.url)
+    assert whole.inner_text("tbody td:nth-last-child(2)") == "0.00"
     assert (hosts, complaints) == ({f"127.0.0.1:{server.port}"}, [])
 
 
