@@ -88,8 +88,23 @@ def test_ctrl_c_ends_it_and_its_workers_cleanly(tmp_path, worked):
             _, errors = process.communicate(timeout=20)
         finally:
             process.kill()
-    assert process.returncode == 130
+    assert process.returncode == 130, errors
     assert "Traceback" not in errors
     assert "Warning" not in errors
     assert not (tmp_path / "bhtpr-output/rehearsal.html").exists()
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(children, 2)[1])
+
+
+@pytest.mark.parametrize(("cause", "status"), [("KeyboardInterrupt", 130), ("ValueError", 1)])
+def test_ctrl_c_as_a_kernel_returns_is_no_crash(cause, status):
+    script = f"""
+from bhtpr import cli
+def interrupted(**_):
+    inner = SystemError()
+    inner.__cause__ = {cause}()
+    raise SystemError from inner
+cli.app = interrupted
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert (done.returncode, "Traceback" in done.stderr) == (status, status == 1)

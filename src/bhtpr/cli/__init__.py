@@ -52,6 +52,14 @@ def main() -> None:
     except (BhtprError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(1)
+    except SystemError as error:
+        # Numba reports a Ctrl-C that comes while a kernel returns its arrays as the cause of this error.
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        if not isinstance(cause, KeyboardInterrupt):
+            raise
+        sys.exit(130)
     except SystemExit as ending:
         # After Ctrl-C, Python would wait for any simulation's thread that is still compiling.
         if ending.code == 130 and any(each.name.startswith("bhtpr-worker") for each in threading.enumerate()):
