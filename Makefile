@@ -22,7 +22,7 @@ reference: .venv/dev.installed
 	$(BIN)/typer bhtpr.cli utils docs --name bhtpr --output docs/commands.md
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
-LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+LOCK := uv pip compile --quiet --universal --upgrade --no-header --no-annotate pyproject.toml
 lock:
 	$(LOCK) --all-extras --group dev -o requirements/dev.txt
 	$(LOCK) --constraint requirements/dev.txt -o requirements/run.txt

@@ -36,7 +36,7 @@ class World:
     def features(self) -> list[str]:
         return ["evening", "x", "w"] + ["dosage"] * self.shows_dosage
 
-    def bed(self, change: str, rng: np.random.Generator, pilot: bool = False) -> "Synthetic":
+    def bed(self, change: str, rng: np.random.Generator, pilot: bool = False) -> Synthetic:
         return Synthetic(self, change, rng, self.pilot_people if pilot else self.people)
 
 
@@ -93,7 +93,7 @@ class Oralytics:
     def features(self) -> list[str]:
         return ["evening", "brushing", "prompts", "opened"]
 
-    def bed(self, change: str, rng: np.random.Generator, pilot: bool = False) -> "Brushers":
+    def bed(self, change: str, rng: np.random.Generator, pilot: bool = False) -> Brushers:
         table = pl.read_csv(self.folder / "people.csv")[self.half :: 2]
         return Brushers(
             table[rng.integers(len(table), size=self.pilot_people if pilot else self.people)],

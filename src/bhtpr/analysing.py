@@ -46,7 +46,7 @@ def analyse(
     numerator: float | None = None,
     scale: str | None = None,
     *,
-    db: "str | Path | Trial | None" = None,
+    db: str | Path | Trial | None = None,
     previous: Any = None,
     probability: Any = None,
     lags: Iterable[int] = (),
@@ -90,7 +90,7 @@ def analyse(
 
 
 def _sources(
-    study: Study | None, table: Any, db: "str | Path | Trial | None"
+    study: Study | None, table: Any, db: str | Path | Trial | None
 ) -> tuple[Study, Any, Recording | None]:
     """The study, its table, and the recording of a trial or a cohort, which a table alone does not have."""
     if db is not None:
@@ -102,7 +102,7 @@ def _sources(
     return study, table, None
 
 
-def _of_trial(db: "str | Path | Trial", table: Any) -> tuple[Study, Any, Recording]:
+def _of_trial(db: str | Path | Trial, table: Any) -> tuple[Study, Any, Recording]:
     from bhtpr.trial import Trial
 
     if not isinstance(db, Trial):

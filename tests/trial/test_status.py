@@ -63,5 +63,5 @@ def test_alerts_rise_and_clear(trial, monkeypatch):
         "yellow: No decision",
         "yellow: The trial is paused",
     ]
-    assert all(map(str.startswith, alerts(trial), expected))
+    assert all(map(str.startswith, alerts(trial), expected, strict=True))
     assert len(alerts(trial)) == trial.report().count('class="alert ') == 5

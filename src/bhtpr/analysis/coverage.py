@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ class Coverage:
     mean_outcomes: np.ndarray  # NaN where there are none
 
     @classmethod
-    def of(cls, study: Study, records: Records) -> "Coverage":
+    def of(cls, study: Study, records: Records) -> Coverage:
         """`records` must have this study's states."""
         shape = (study.n_states, study.n_actions)
         n_pairs, is_decision = shape[0] * shape[1], records.is_decision
@@ -41,7 +42,7 @@ class Coverage:
         people, missing = np.zeros(shape[0], np.int64), 0
         # In pieces of whole participants, so that nothing as long as the table is allocated.
         edges = np.unique(np.searchsorted(records.participant, records.participant[::BATCH_ROWS]))
-        for piece in map(slice, edges, [*edges[1:], None]):
+        for piece in starmap(slice, pairwise([*edges, None])):
             rows = np.flatnonzero(is_decision[piece])
             state, outcome = records.state[piece][rows], records.outcome[piece][rows]
             pair, known = state * shape[1] + records.action[piece][rows], ~np.isnan(outcome)

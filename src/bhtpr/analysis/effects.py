@@ -32,7 +32,7 @@ class EffectCurve(NamedTuple):
     effects: Means  # (ranges, doses)
     slopes: Means  # (doses,): the change in the effect for each unit of the number
 
-    def rescaled(self, unit: float) -> "EffectCurve":
+    def rescaled(self, unit: float) -> EffectCurve:
         return self._replace(effects=self.effects.rescaled(unit), slopes=self.slopes.rescaled(unit))
 
 

@@ -24,16 +24,16 @@ class Inspection(Coverage):
     """What follows `study` is None or empty if it was not asked for, or the table says nothing of it."""
 
     study: Study  # with its numbers cut, to list states
-    policy: "ImpliedPolicy | None" = None
+    policy: ImpliedPolicy | None = None
     # How many new decisions the table is worth as a previous study.
     effective_sample_size: float | None = None
     # These are in the outcome's unit.
     outcome_sd: float | None = None
-    average_effects: "Means | None" = None  # (1, doses)
-    state_effects: "Means | None" = None  # (states, doses)
-    curves: tuple["EffectCurve", ...] = ()
+    average_effects: Means | None = None  # (1, doses)
+    state_effects: Means | None = None  # (states, doses)
+    curves: tuple[EffectCurve, ...] = ()
 
-    def effect(self, state: int | None = None, action: int = 1) -> "Estimate | None":
+    def effect(self, state: int | None = None, action: int = 1) -> Estimate | None:
         """Of a dose on the outcome, against no treatment: on average, or in one state."""
         means = self.average_effects if state is None else self.state_effects
         return means.at(state or 0, action - 1) if means and action else None
@@ -133,7 +133,7 @@ def inspect(
     )
 
 
-def _by_dose(means: "Means", *index: int) -> list[dict[str, Any] | None]:
+def _by_dose(means: Means, *index: int) -> list[dict[str, Any] | None]:
     estimates = (means.at(*index, dose) for dose in range(means.mean.shape[-1]))
     return [
         {"action": action, **asdict(each)} if each else None for action, each in enumerate(estimates, start=1)

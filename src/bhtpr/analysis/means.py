@@ -36,13 +36,13 @@ class Means(NamedTuple):
     freedom: np.ndarray
 
     @classmethod
-    def stacked(cls, columns: list["Means"]) -> "Means":
+    def stacked(cls, columns: list[Means]) -> Means:
         return cls(*(np.stack(parts, axis=-1) for parts in zip(*columns, strict=True)))
 
-    def rescaled(self, unit: float, centre: float = 0.0) -> "Means":
+    def rescaled(self, unit: float, centre: float = 0.0) -> Means:
         return Means(centre + unit * self.mean, unit * self.error, self.freedom)
 
-    def minus(self, other: "Means") -> "Means":
+    def minus(self, other: Means) -> Means:
         """For independent samples, with Welch's degrees of freedom."""
         error = np.hypot(self.error, other.error)
         shares = (self.error / error) ** 4 / self.freedom + (other.error / error) ** 4 / other.freedom

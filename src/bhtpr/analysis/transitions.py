@@ -56,7 +56,7 @@ def _by_state(
         n_previous = int(np.searchsorted(people, MAX_GROUPS))
         cuts = np.searchsorted(action[here], np.arange(study.n_actions + 1))
         samples, targets = [], []
-        for rows in map(slice, cuts[:-1], cuts[1:]):
+        for rows in map(slice, cuts[:-1], cuts[1:], strict=True):
             seen, column = np.unique(target[here][rows], return_inverse=True)
             totals = np.zeros((len(people), len(seen)))
             totals[person[rows], column] = count[here][rows]

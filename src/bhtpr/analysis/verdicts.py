@@ -8,7 +8,7 @@ import numpy as np
 
 from bhtpr.analysis.means import Estimate, Means
 
-Verdict = Literal["same", "differs", "undecided"]
+type Verdict = Literal["same", "differs", "undecided"]
 # The chance of any false `differs` in one family of tests, such as the effects in all the states.
 SIGNIFICANCE = 0.025
 CONFIDENCE = 0.95  # one-sided, as in two one-sided tests of equivalence
@@ -51,7 +51,7 @@ class Contrast(NamedTuple):
     verdicts: np.ndarray
 
     @classmethod
-    def of(cls, previous: Means, new: Means, margin: float) -> "Contrast":
+    def of(cls, previous: Means, new: Means, margin: float) -> Contrast:
         difference = new.minus(previous)
         p_values, bounds = difference.p_values(), difference.bounds(CONFIDENCE)
         return cls(previous, new, difference, p_values, bounds, verdicts(p_values, bounds < margin))

@@ -121,12 +121,12 @@ def analyse(
         typer.echo(f"Wrote {page}", err=as_json)
 
 
-def _print_summary(found: "Analysis") -> None:
+def _print_summary(found: Analysis) -> None:
     from bhtpr.report.analysis_words import AnalysisWords
 
     words = AnalysisWords(found)
 
-    def print_result(title: str, fit: "Fit", basis: str) -> None:
+    def print_result(title: str, fit: Fit, basis: str) -> None:
         print_lines([f"{title}:", *words.results(fit), basis])
         if explanation := words.how_to_read(fit):
             print_table(*words.table([("", fit)]))

@@ -29,7 +29,7 @@ def report_path(out: Path | None, name: str, as_json: bool, inputs: Sequence[Pat
     return out
 
 
-def plain_console() -> "Console":
+def plain_console() -> Console:
     """It prints users' text as it is."""
     from rich.console import Console
 

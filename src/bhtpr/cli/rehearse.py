@@ -203,7 +203,7 @@ def _whole_numbers(text: str) -> list[int]:
         raise InputError(f"--sizes is {text!r}. Give whole numbers, such as 40,80,160.") from None
 
 
-def _print_summary(rehearsal: "Rehearsal") -> None:
+def _print_summary(rehearsal: Rehearsal) -> None:
     from bhtpr.report.rehearsal_words import CASE_NAMES, RehearsalWords, method_name
 
     words, learner = RehearsalWords(rehearsal), rehearsal.learner

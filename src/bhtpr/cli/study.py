@@ -125,7 +125,7 @@ def compare(
         typer.echo(f"Wrote {page}", err=as_json)
 
 
-def _more_states(study: "Study") -> list[str]:
+def _more_states(study: Study) -> list[str]:
     from bhtpr.report.study_parts import states_in
 
     shown = states_in(ROWS_PRINTED, study)

@@ -27,7 +27,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @contextmanager
-def _open(db: str, read_only: bool = False) -> Iterator["Trial"]:
+def _open(db: str, read_only: bool = False) -> Iterator[Trial]:
     from bhtpr.files.signals import unwinding_on_signals
     from bhtpr.trial import Trial
 

@@ -78,7 +78,7 @@ class Agent:
         prior: Studies = None,
         seed: int = 0,
         test: own_test.WeightingRule | None = None,
-    ) -> "Agent":
+    ) -> Agent:
         """An agent for `Task.for_environment(env)`. A study may be ordinary logs of the observations."""
         task = EnvironmentTask(env)
         return cls(task, method, with_endings(prior, task), seed, test)
@@ -191,7 +191,7 @@ class Agent:
             )
         return returns
 
-    def copy(self) -> "Agent":
+    def copy(self) -> Agent:
         """An independent agent that continues exactly as this one does. They share the test, if any."""
         clone = object.__new__(type(self))
         shared = ("task", "method", "prior", "_previous", "_test", "_learner", "_status")
@@ -202,7 +202,7 @@ class Agent:
 
     __copy__ = copy
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Agent":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Agent:
         return self.copy()
 
     def save(self, path: str | Path) -> None:
@@ -212,7 +212,7 @@ class Agent:
         save_archive(path, "agent", FORMAT_VERSION, *saved.packed())
 
     @classmethod
-    def load(cls, path: str | Path, test: own_test.WeightingRule | None = None) -> "Agent":
+    def load(cls, path: str | Path, test: own_test.WeightingRule | None = None) -> Agent:
         """A file holds no code, so an agent that had its own test must be given it again."""
         with open_archive(path, "agent", FORMAT_VERSION) as (header, arrays):
             saved = unpacked(header, arrays)

@@ -119,7 +119,7 @@ class MDP(Frozen):
         rewards.setflags(write=False)
         return rewards
 
-    def replace(self, **changes: Any) -> "MDP":
+    def replace(self, **changes: Any) -> MDP:
         """A checked copy with some of the constructor's arguments changed."""
         arguments = {name: getattr(self, name) for name in ("transitions", *_ARRAYS, *_SETTINGS)}
         if unknown := changes.keys() - arguments.keys():
@@ -147,14 +147,14 @@ class MDP(Frozen):
         save_archive(path, "world", FORMAT_VERSION, header, arrays | to_arrays(self.transitions))
 
     @classmethod
-    def load(cls, path: str | Path) -> "MDP":
+    def load(cls, path: str | Path) -> MDP:
         with open_archive(path, "world", FORMAT_VERSION) as (header, arrays):
             arguments = {name: header[name] for name in _SETTINGS}
             arguments |= {name: arrays[name] for name in _ARRAYS if name != "layout"}
             return cls(from_arrays(arrays, len(arrays["start"])), layout=arrays.get("layout"), **arguments)
 
     @classmethod
-    def from_gymnasium(cls, env: Any, **options: Any) -> "MDP":
+    def from_gymnasium(cls, env: Any, **options: Any) -> MDP:
         """The world in a tabular environment's `P`. `options` override arguments of the constructor."""
         from bhtpr.core.gymnasium_tables import step_limits, world_arguments
 
@@ -167,7 +167,7 @@ class MDP(Frozen):
         return world.replace(**{"horizon": horizon} | options)
 
     @classmethod
-    def from_table(cls, source: Any, *, start: Any = 0, terminal: Any = (), **options: Any) -> "MDP":
+    def from_table(cls, source: Any, *, start: Any = 0, terminal: Any = (), **options: Any) -> MDP:
         """From a file or a frame of state, action, next_state, probability and reward.
 
         An action with no rows in a state is unavailable there. Name a column that is called something else

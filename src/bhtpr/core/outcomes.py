@@ -16,7 +16,7 @@ class Outcomes(NamedTuple):
     probabilities: np.ndarray
     rewards: np.ndarray
 
-    def where(self, keep: np.ndarray) -> "Outcomes":
+    def where(self, keep: np.ndarray) -> Outcomes:
         return Outcomes(*(column[keep] for column in self))
 
 

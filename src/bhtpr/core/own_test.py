@@ -23,7 +23,7 @@ class Episode(NamedTuple):
 
 
 # (agent, episode) -> weights, in the shape of `agent.weights`.
-WeightingRule = Callable[[Any, Episode], Any]
+type WeightingRule = Callable[[Any, Episode], Any]
 
 
 def current_episode(learner: Learner) -> Episode:

@@ -80,7 +80,7 @@ class Prior(Frozen):
         )
 
     @classmethod
-    def from_counts(cls, counts: Any, **options: Any) -> "Prior":
+    def from_counts(cls, counts: Any, **options: Any) -> Prior:
         """From counts, whole or fractional, shaped like a world's transitions.
 
         Options:
@@ -103,7 +103,7 @@ class Prior(Frozen):
         counts: Any = None,
         terminated: Any = None,
         **options: Any,
-    ) -> "Prior":
+    ) -> Prior:
         """From parallel arrays with an entry for each logged step, or for `counts` equal steps.
 
         A reward of NaN was not observed. With `Task.for_environment`, a step marked `terminated` leads to the
@@ -148,7 +148,7 @@ class Prior(Frozen):
         policy: Any = None,
         proximal_rewards: Any = None,
         **columns: str,
-    ) -> "Prior":
+    ) -> Prior:
         """From a file or a frame of state, action and next_state, with any of reward, count and terminated.
 
         Name a column that is called something else with, for example, `next_state="after"`.
@@ -159,7 +159,7 @@ class Prior(Frozen):
         return cls.from_transitions(world, **steps, policy=policy, proximal_rewards=proximal_rewards)
 
     @classmethod
-    def from_policy(cls, policy: Any, n_actions: int | None = None) -> "Prior":
+    def from_policy(cls, policy: Any, n_actions: int | None = None) -> Prior:
         """A policy with no counts behind it: (S, A) probabilities, or (S,) actions out of `n_actions`."""
         policy = checks.as_array(policy, "policy")
         if policy.ndim not in (1, 2) or (policy.ndim == 1 and n_actions is None):
@@ -216,14 +216,14 @@ class Prior(Frozen):
         return self.optional_arrays() | to_arrays(self.counts)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], n_states: int) -> "Prior":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], n_states: int) -> Prior:
         return cls(from_arrays(arrays, n_states), **{name: arrays.get(name) for name in _OPTIONAL})
 
     def save(self, path: str | Path) -> None:
         save_archive(path, "prior", FORMAT_VERSION, {"n_states": self.n_states}, self.to_arrays())
 
     @classmethod
-    def load(cls, path: str | Path) -> "Prior":
+    def load(cls, path: str | Path) -> Prior:
         with open_archive(path, "prior", FORMAT_VERSION) as (header, arrays):
             return cls.from_arrays(arrays, header["n_states"])
 

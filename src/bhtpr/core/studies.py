@@ -13,7 +13,7 @@ from bhtpr.core.prior_policy import shares_of
 from bhtpr.core.task import Task
 from bhtpr.errors import InputError
 
-Studies = Prior | Sequence[Prior] | None
+type Studies = Prior | Sequence[Prior] | None
 
 
 def as_studies(prior: object) -> tuple[Prior, ...]:

@@ -67,7 +67,7 @@ class Task(Frozen):
         )
 
     @classmethod
-    def for_environment(cls, env: Any) -> "Task":
+    def for_environment(cls, env: Any) -> Task:
         """Learned rewards, a state for each observation of a Gymnasium environment, and "ended"."""
         from bhtpr.core.endings import EnvironmentTask
 

@@ -33,7 +33,7 @@ class Log:
     def __len__(self) -> int:
         return len(self.participant)
 
-    def __getitem__(self, rows: Any) -> "Log":
+    def __getitem__(self, rows: Any) -> Log:
         return Log(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @cached_property
@@ -65,7 +65,7 @@ class Log:
     def n_participants(self) -> int:
         return int(self.participant.max(initial=-1)) + 1
 
-    def changes(self, since: int) -> Iterator[tuple["Log", np.ndarray]]:
+    def changes(self, since: int) -> Iterator[tuple[Log, np.ndarray]]:
         for start in range(since, len(self), ROWS_AT_ONCE):
             piece = self[start : start + ROWS_AT_ONCE]
             yield piece, np.ones(len(piece))

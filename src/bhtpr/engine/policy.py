@@ -9,7 +9,7 @@ import numpy as np
 from bhtpr.engine.log import History, Log
 from bhtpr.study.spec import Study
 
-Parameters = dict[str, np.ndarray]
+type Parameters = dict[str, np.ndarray]
 
 
 class State(NamedTuple):

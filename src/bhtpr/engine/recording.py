@@ -14,7 +14,7 @@ from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
 
 # What to add to the logged outcomes of these rows of a rerun's log.
-Shift = Callable[[GrowingLog, np.ndarray], np.ndarray]
+type Shift = Callable[[GrowingLog, np.ndarray], np.ndarray]
 
 
 class Change(NamedTuple):
@@ -35,14 +35,14 @@ class Recording(NamedTuple):
     changes: Sequence[Change]  # the first makes the first policy
 
     @classmethod
-    def of(cls, engine: Engine, names: Sequence[str], changes: Sequence[Change]) -> "Recording":
+    def of(cls, engine: Engine, names: Sequence[str], changes: Sequence[Change]) -> Recording:
         log = engine.log
         decisions = Decisions(*(each.copy() for each in log.decisions))
         return cls(
             engine.previous, list(names), decisions, log.outcomes[: log.n_outcomes].copy(), list(changes)
         )
 
-    def first(self, count: int) -> "Recording":
+    def first(self, count: int) -> Recording:
         """With only this many decisions."""
         decisions = Decisions(*(each[:count] for each in self.decisions))
         return self._replace(decisions=decisions, outcomes=self.outcomes[self.outcomes["row"] < count])

@@ -33,7 +33,7 @@ class FinishedStudy(NamedTuple):
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, study: Study, records: Records) -> "FinishedStudy":
+    def of(cls, study: Study, records: Records) -> FinishedStudy:
         probabilities = np.full((len(records.state), study.n_actions), np.nan)
         if records.probability is not None:
             probabilities[:, 0] = 1 - records.probability
@@ -50,7 +50,7 @@ class FinishedStudy(NamedTuple):
         )
 
     @classmethod
-    def from_rows(cls, study: Study, name: str, rows: Mapping[str, np.ndarray]) -> "FinishedStudy":
+    def from_rows(cls, study: Study, name: str, rows: Mapping[str, np.ndarray]) -> FinishedStudy:
         """`rows` are in order of participant, episode and time."""
         rows = {**rows, **{key: np.require(rows[key], kind, ["C", "W"]) for key, kind in _KINDS.items()}}
         episode, action, outcome = rows["episode"], rows["action"], rows["outcome"]

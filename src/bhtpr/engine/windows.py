@@ -33,7 +33,7 @@ class Steps(NamedTuple):
     single: float = SINGLE_STEP
 
     @classmethod
-    def of(cls, study: Study) -> "Steps":
+    def of(cls, study: Study) -> Steps:
         return cls(0.0 if study.time.is_timestamp else max(float(study.time.max_gap or 1), 1.0))
 
 

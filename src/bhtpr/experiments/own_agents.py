@@ -21,7 +21,7 @@ class OwnAgent(Protocol):
     def end_episode(self) -> Any: ...
 
 
-AgentFactory = Callable[[Task, Studies, int], OwnAgent]
+type AgentFactory = Callable[[Task, Studies, int], OwnAgent]
 
 
 def run_own_agent(
@@ -69,7 +69,7 @@ def _weights(agent: OwnAgent, task: Task) -> np.ndarray | None:
     """The agent's `weights`, if they are probabilities for each state and not, say, a regression's."""
     try:
         weights = np.array(getattr(agent, "weights", ()), np.float32)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     fits = weights.ndim in (1, 2) and weights.shape[-1] == task.n_states and weights.size > 0
     return weights if fits and ((weights >= 0) & (weights <= 1)).all() else None

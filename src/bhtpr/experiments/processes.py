@@ -36,7 +36,7 @@ class Workers:
                 self._others, timeout=IDLE_SECONDS, initializer=_SentWhole(_start, work)
             )
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> Workers:
         return self
 
     def __exit__(self, *_: object) -> None:

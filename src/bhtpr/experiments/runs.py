@@ -12,7 +12,7 @@ from bhtpr.core.studies import Studies, as_studies
 from bhtpr.experiments.environments import Environment
 from bhtpr.experiments.own_agents import AgentFactory, run_own_agent
 
-PriorSource = Studies | Callable[[np.random.Generator], Studies]
+type PriorSource = Studies | Callable[[np.random.Generator], Studies]
 
 # What a stream of random numbers is for.
 PRIOR, WORLD, AGENT = range(3)

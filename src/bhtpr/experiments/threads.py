@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from bhtpr.core.checks import whole_number
-
-Outcome = TypeVar("Outcome")
 
 MAX_WORKERS = 1024
 # Runs notice `stop` at once. Compiling, planning and a user's own code cannot, and are not waited for.
@@ -23,10 +20,10 @@ def count_workers(workers: int | None) -> int:
     """By default, one for each core that this process may use."""
     if workers is not None:
         return whole_number(workers, "workers", 1, MAX_WORKERS)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
-def run_on_threads(
+def run_on_threads[Outcome](
     jobs: Iterable[Callable[[np.ndarray], Outcome]],
     workers: int,
     collect: Callable[[Outcome], None] = lambda outcome: None,

@@ -5,7 +5,7 @@ import mmap
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,7 @@ class DelimitedFile(Source):
                     return
         # Polars takes only strict CSV, and names no row. The standard library does the rest.
         rows = islice(self._loose_rows(positions), done, None)
-        while batch := list(islice(rows, BATCH_ROWS)):
+        for batch in batched(rows, BATCH_ROWS, strict=False):
             yield [pl.Series(cells, dtype=pl.String) for cells in zip(*batch, strict=True)]
 
     def _is_padded(self) -> bool:

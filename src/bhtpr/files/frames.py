@@ -44,7 +44,7 @@ def _from_pandas(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy())
     try:
         codes, distinct = column.factorize()
-    except (TypeError, NotImplementedError):  # lists and the like
+    except TypeError, NotImplementedError:  # lists and the like
         return pl.repeat(None, len(column), dtype=pl.List(pl.Null), eager=True)
     texts = (str(cell).encode(errors="replace").decode() for cell in distinct.array)
     return pl.Series([*texts, None], dtype=pl.String).gather(codes)

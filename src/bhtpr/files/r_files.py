@@ -53,7 +53,7 @@ class RFile(Source):
         return " ".join(self._columns[position].texts("label"))
 
 
-def _data_frames(value: "RValue", name: str) -> Iterator[tuple[str, "RValue"]]:
+def _data_frames(value: RValue, name: str) -> Iterator[tuple[str, RValue]]:
     classes = value.texts("class")
     if "data.frame" in classes and "row.names" in value.attributes:
         yield name, value
@@ -62,7 +62,7 @@ def _data_frames(value: "RValue", name: str) -> Iterator[tuple[str, "RValue"]]:
             yield from _data_frames(member, f"{name}${key}" if name else key)
 
 
-def _column(value: "RValue") -> pl.Series | None:
+def _column(value: RValue) -> pl.Series | None:
     """None if it does not hold plain values."""
     classes, attributes = value.texts("class"), value.attributes
     if "POSIXlt" in classes:

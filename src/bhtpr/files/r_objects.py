@@ -28,7 +28,7 @@ _LATIN1_FLAG = 4
 _info = cache(parse_r_object_info)
 
 
-def load(path: Path) -> "RValue":
+def load(path: Path) -> RValue:
     with path.open("rb") as file:
         opener = _OPENERS.get(file.read(2), open)
     with opener(path, "rb") as file:
@@ -95,7 +95,7 @@ class RValue:
         return self._text(self._value) or ""
 
     @property
-    def attributes(self) -> dict[str, "RValue"]:
+    def attributes(self) -> dict[str, RValue]:
         return self._pairs(self._attributes)
 
     @property
@@ -103,11 +103,11 @@ class RValue:
         return self.texts("names")
 
     @property
-    def items(self) -> list["RValue"]:
+    def items(self) -> list[RValue]:
         return [RValue(item, self._encoding) for item in self._value] if self.kind == "VEC" else []
 
     @property
-    def members(self) -> dict[str, "RValue"]:
+    def members(self) -> dict[str, RValue]:
         """Of a list by name or place, or of a saved workspace."""
         names = self.names or [""] * len(self.items)
         listed = enumerate(zip(names, self.items, strict=False), start=1)
@@ -139,7 +139,7 @@ class RValue:
         declared = "cp1252" if cell.info.gp & _LATIN1_FLAG else self._encoding
         return None if cell.value is None else decoded(cell.value, declared)
 
-    def _pairs(self, pair: Any) -> dict[str, "RValue"]:
+    def _pairs(self, pair: Any) -> dict[str, RValue]:
         found = {}
         while pair is not None and pair.info.type.name == "LIST" and pair.tag is not None:
             found[RValue(pair.tag, self._encoding).symbol] = RValue(pair.value[0], self._encoding)

@@ -29,10 +29,10 @@ class Rows:
     def __contains__(self, column: str) -> bool:
         return column in self.frame.columns
 
-    def only(self, kept: np.ndarray) -> "Rows":
+    def only(self, kept: np.ndarray) -> Rows:
         return replace(self, frame=self.frame.filter(kept), positions=self.positions[kept])
 
-    def below_labels(self) -> "Rows":
+    def below_labels(self) -> Rows:
         """Without the rows of questions or units that survey tools put under the header."""
         top = [cells.cast(pl.String).to_list() for cells in self.frame.head(200)]
         count = 0

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -13,7 +13,6 @@ from bhtpr.errors import InputError
 
 MAX_BYTES = 4 * 2**20
 MAX_PROBLEMS_SHOWN = 5
-Model = TypeVar("Model", bound=BaseModel)
 
 _PLAIN_WORDS = {
     "tuple_type": "should be a list, in square brackets",
@@ -32,11 +31,11 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-def load_settings(model: type[Model], path: str | Path) -> Model:
+def load_settings[Model: BaseModel](model: type[Model], path: str | Path) -> Model:
     return validate_settings(model, read_toml(path), str(path))
 
 
-def parse_settings(model: type[Model], text: str, name: str) -> Model:
+def parse_settings[Model: BaseModel](model: type[Model], text: str, name: str) -> Model:
     return validate_settings(model, _parse_toml(text, name), name)
 
 
@@ -52,7 +51,7 @@ def read_toml(path: str | Path) -> dict[str, Any]:
         raise InputError(f"{path} is not UTF-8 text. Give a TOML file, saved as UTF-8.") from error
 
 
-def validate_settings(model: type[Model], values: Any, name: str) -> Model:
+def validate_settings[Model: BaseModel](model: type[Model], values: Any, name: str) -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:

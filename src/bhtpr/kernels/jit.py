@@ -6,14 +6,13 @@ import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import platformdirs
 from numba.core import event
 from numba.extending import register_jitable
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _CONFIG: Any = numba.config
 
 
@@ -34,7 +33,7 @@ def _cache_folder(package: Path) -> str | None:
     return str(folder)
 
 
-def _compile(function: Function, **options: Any) -> Function:
+def _compile[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     folder = _cache_folder(Path(function.__code__.co_filename).parent)
     # Numba reads this global while decorating; other libraries must get it back unchanged.
     users_folder = _CONFIG.CACHE_DIR
@@ -46,7 +45,7 @@ def _compile(function: Function, **options: Any) -> Function:
         _CONFIG.CACHE_DIR = users_folder
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that creates no arrays. Skipping reference counts makes its calls cheap.
 
     Python must not pass it a Generator, which would never be released.
@@ -54,7 +53,7 @@ def kernel(function: Function) -> Function:
     return _compile(function, _nrt=False, no_cfunc_wrapper=True)
 
 
-def allocating_kernel(function: Function) -> Function:
+def allocating_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that creates or returns arrays, or that Python passes a Generator."""
     return _compile(function, _nrt=True, no_cfunc_wrapper=True)
 

@@ -59,7 +59,7 @@ class TrialDesign(NamedTuple):
         availability: float | None,
         seed: int,
         all_updates: bool,
-    ) -> "TrialDesign":
+    ) -> TrialDesign:
         participants = whole_number(participants, "participants", 1, MAX_POINTS)
         if decisions is None:
             decisions = study.horizon or int(np.bincount(pilot.log.participant).max(initial=1))

@@ -44,7 +44,7 @@ class Difference(NamedTuple):
     verdict: str
 
     @classmethod
-    def of(cls, gaps: np.ndarray, negligible: float) -> "Difference":
+    def of(cls, gaps: np.ndarray, negligible: float) -> Difference:
         mean, ahead = mean_interval(gaps), float(np.mean(np.sign(gaps)) + 1) / 2
         has_sign = mean.low > 0 or mean.high < 0
         if (abs(mean.mean) if has_sign else max(-mean.low, mean.high)) <= negligible:

@@ -103,7 +103,7 @@ def _first_trial(
     if draws is None:
         uniforms = simulator.draws(0, size)
     else:
-        asked = map(draws, map(str, timetable.participant.tolist()), timetable.time.tolist())
+        asked = map(draws, map(str, timetable.participant.tolist()), timetable.time.tolist(), strict=True)
         uniforms = draws_of(list(asked), len(timetable))
     people = simulator.participants(0, simulator.draw_world(0), size, [CASES[case]])
     run_trials([engine], people, timetable, uniforms)

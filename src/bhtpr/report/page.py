@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 PIXELS_PER_INCH = 110
 
 
-def picture(figure: "Figure", description: str) -> Markup:
+def picture(figure: Figure, description: str) -> Markup:
     """The figure as drawn, and restacked for a phone, which changes it. Templates have this as a filter."""
     from bhtpr.report.narrow import stack_panels  # Pages with no figure never load Matplotlib.
 
@@ -32,7 +32,7 @@ def picture(figure: "Figure", description: str) -> Markup:
     ).format(*narrow, wide, width, description)
 
 
-def _inline(figure: "Figure") -> str:
+def _inline(figure: Figure) -> str:
     from bhtpr.report.style import DOTS_PER_INCH
 
     buffer = io.BytesIO()

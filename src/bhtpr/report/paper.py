@@ -27,7 +27,7 @@ from bhtpr.report.style import save_figure
 PAGE = "index.html"
 FORMAT_VERSION = 1
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 
 def write_reproduction(done: Reproduction, folder: Path) -> list[Record]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 # Headers, and rows of cells.
-TextTable = tuple[list[str], list[list[str]]]
+type TextTable = tuple[list[str], list[list[str]]]
 
 
 def counted(count: int, noun: str) -> str:

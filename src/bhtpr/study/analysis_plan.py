@@ -33,7 +33,7 @@ class AnalysisPlan(Settings):
         if self.scale == "ratio" and not reward.is_immediate:
             raise InputError('scale = "ratio" needs a binary outcome for each decision. Use "difference".')
 
-    def is_same(self, other: "AnalysisPlan") -> bool:
+    def is_same(self, other: AnalysisPlan) -> bool:
         """Whether they differ only in the order and spelling of names."""
         return self._essentials() == other._essentials()
 

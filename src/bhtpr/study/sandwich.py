@@ -26,7 +26,7 @@ class Effect(NamedTuple):
     p_value: float
 
     @classmethod
-    def of(cls, estimate: float, error: float, freedom: float) -> "Effect":
+    def of(cls, estimate: float, error: float, freedom: float) -> Effect:
         margin = float(stdtrit(freedom, 0.975)) * error
         p_value = float(2 * stdtr(freedom, -abs(estimate) / error)) if error else float(not estimate)
         return cls(*map(float, (estimate, error, estimate - margin, estimate + margin, p_value)))
@@ -52,7 +52,7 @@ class Coefficients(NamedTuple):
         distance = scores @ np.linalg.lstsq(self.covariance / np.outer(errors, errors), scores)[0]
         return float(fdtrc(size, self.freedom, distance * self.freedom / (size * (self.freedom + size - 1))))
 
-    def mapped(self, matrix: np.ndarray) -> "Coefficients":
+    def mapped(self, matrix: np.ndarray) -> Coefficients:
         return Coefficients(matrix @ self.estimates, matrix @ self.covariance @ matrix.T, self.freedom)
 
 

@@ -69,7 +69,7 @@ class Study(Settings):
         return validate_settings(cls, json.loads(text), "stored study")
 
     @classmethod
-    def of(cls, study: "Study | str | Path") -> "Study":
+    def of(cls, study: Study | str | Path) -> Study:
         if isinstance(study, Study):
             return study
         if not isinstance(study, str | os.PathLike):
@@ -227,7 +227,7 @@ class Study(Settings):
             raise ContextError(self.columns.episode or "episode", value, problem)
         return str(episode + 0.0).removesuffix(".0") if isinstance(episode, float) else str(episode)
 
-    def changed(self, name: str, **sections: Any) -> "Study":
+    def changed(self, name: str, **sections: Any) -> Study:
         """A validated copy with other values for whole sections. `name` starts any error's message."""
         return validate_settings(Study, self.model_dump() | sections, name)
 

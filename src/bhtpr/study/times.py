@@ -94,7 +94,7 @@ def moment_of(value: Any) -> datetime:
     """In UTC, unless it gives an offset."""
     try:
         moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("should be a timestamp such as 2025-01-31T08:30:00Z.") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC)
 

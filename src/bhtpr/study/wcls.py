@@ -51,7 +51,7 @@ class Regressors(NamedTuple):
     freedom: int
 
     @classmethod
-    def of(cls, rows: DoseRows, *controls: np.ndarray) -> "Regressors":
+    def of(cls, rows: DoseRows, *controls: np.ndarray) -> Regressors:
         if rows.treated.all() or not rows.treated.any():
             raise NoEstimateError("There is no estimate without both treated and untreated rows.")
         if rows.outcome.min() == rows.outcome.max():

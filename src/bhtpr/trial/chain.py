@@ -52,7 +52,7 @@ class Head(NamedTuple):
         return f"{self.entry}-{self.link}"
 
     @classmethod
-    def parse(cls, text: str) -> "Head":
+    def parse(cls, text: str) -> Head:
         if not (
             found := re.fullmatch(rf"([0-9]{{1,18}})-([0-9a-f]{{{LINK_DIGITS}}})", str(text).strip().lower())
         ):
@@ -62,13 +62,13 @@ class Head(NamedTuple):
         return cls(int(found[1]), found[2])
 
     @classmethod
-    def first(cls, query: sql.Query) -> "Head":
+    def first(cls, query: sql.Query) -> Head:
         """Before any entry. It stands for the study file, the seed and the previous studies."""
         frozen = [list(row) for each in (sql.TRIAL, sql.PREVIOUS_STUDIES) for row in query(each).fetchall()]
         return cls(0, _hash(_text(frozen)))
 
     @classmethod
-    def stored(cls, query: sql.Query, entry: int | None = None) -> "Head":
+    def stored(cls, query: sql.Query, entry: int | None = None) -> Head:
         entry = entry or max(sql.last_entries(query))
         return cls(entry, str(query(sql.SEAL, entry=entry).fetchone()[0])[SALT_DIGITS:])
 
@@ -76,13 +76,13 @@ class Head(NamedTuple):
         """False if that entry was erased, or the database has been restored to a time before it."""
         return not self.entry or self == Head.stored(query, self.entry)
 
-    def then(self, table: Table, values: list[Any]) -> tuple["Head", str]:
+    def then(self, table: Table, values: list[Any]) -> tuple[Head, str]:
         """The head after a new entry, and that entry's seal."""
         salt = secrets.token_hex(SALT_DIGITS // 2)
         link = _hash(self.link + Entry(table, values, salt).digest)
         return Head(values[0], link), salt + link
 
-    def sealing(self, table: Table, row: dict[str, Any], extra: Any = None) -> "Head":
+    def sealing(self, table: Table, row: dict[str, Any], extra: Any = None) -> Head:
         """Add a seal to a new row, and give the head after it."""
         head, row["seal"] = self.then(table, [*map(row.__getitem__, _NAMES[table]), extra])
         return head

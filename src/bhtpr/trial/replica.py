@@ -132,7 +132,7 @@ class Replica:
         for name in ("entry", "time", "available", "draw", "action", "policy", "logged_at"):
             rows[name] = columns[name]
         rows["participant"] = people = [self.by_number[number] for number in columns["participant"]]
-        rows["episode"] = list(map(self.episode_number, people, columns["episode"]))
+        rows["episode"] = list(map(self.episode_number, people, columns["episode"], strict=True))
         rows["state"] = [MISSING if state is None else state for state in columns["state"]]
         rows["utc_offset"] = [minutes or 0 for minutes in columns["utc_offset"]]
         rows["reason"] = [_REASON_CODES[reason] for reason in columns["reason"]]

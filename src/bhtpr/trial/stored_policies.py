@@ -30,7 +30,7 @@ class StoredPolicy(NamedTuple):
     parameters: Parameters
 
     @classmethod
-    def read(cls, query: sql.Query, number: int) -> "StoredPolicy":
+    def read(cls, query: sql.Query, number: int) -> StoredPolicy:
         if (row := query(sql.POLICY, number=number).fetchone()) is None:
             raise StorageError(f"Policy {number} is missing. Restore a backup.")
         through, learner, version, arrays = row

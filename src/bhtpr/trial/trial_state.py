@@ -39,7 +39,7 @@ class TrialState(NamedTuple):
     erasures: tuple[LoggedEvent, ...] = ()
     amendments: tuple[LoggedEvent, ...] = ()
 
-    def after(self, events: Iterable[LoggedEvent]) -> "TrialState":
+    def after(self, events: Iterable[LoggedEvent]) -> TrialState:
         trial_state = self
         for event in events:
             try:

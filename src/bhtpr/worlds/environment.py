@@ -9,7 +9,7 @@ from bhtpr.core.mdp import MDP
 from bhtpr.errors import InputError
 from bhtpr.worlds.catalogue import make
 
-Info = dict[str, Any]
+type Info = dict[str, Any]
 
 
 class TabularEnv(gymnasium.Env[int, int]):

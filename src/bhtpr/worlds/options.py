@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from inspect import signature
-from typing import Annotated, ParamSpec, TypeVar
+from typing import Annotated
 
 from pydantic import ConfigDict, Field, ValidationError, validate_call
 
@@ -12,11 +12,8 @@ from bhtpr.errors import InputError
 Discount = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1)]
 
-Options = ParamSpec("Options")
-Built = TypeVar("Built")
 
-
-def checked(build: Callable[Options, Built]) -> Callable[Options, Built]:
+def checked[**Options, Built](build: Callable[Options, Built]) -> Callable[Options, Built]:
     config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True)
     validated = validate_call(config=config)(build)
     names = list(signature(build).parameters)

@@ -70,7 +70,7 @@ class FittedWorld(NamedTuple):
     delayed: float  # δ
 
     @classmethod
-    def of(cls, data: TrialData, model: OutcomeModel, dependence: list[Effect]) -> "FittedWorld":
+    def of(cls, data: TrialData, model: OutcomeModel, dependence: list[Effect]) -> FittedWorld:
         log, used, everything = data.log, model.used, np.arange(len(data.log))
         who, action = log.participant, np.where(data.action == MISSING, 0, data.action)
         doses = recent_doses(np.arange(NONE, len(log) - 1), data.episodes, 1.0 * (action > 0), everything)

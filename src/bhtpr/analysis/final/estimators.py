@@ -23,7 +23,7 @@ from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
 from bhtpr.study.wcls import DoseRows, Regressors, differences
 
-Kind = Literal["difference", "ratio", "distal"]
+type Kind = Literal["difference", "ratio", "distal"]
 NEWTON_STEPS, LONGEST_STEP, TOLERANCE = 60, 1.0, 1e-11
 
 

@@ -77,7 +77,7 @@ class OutcomeModel(NamedTuple):
     action: np.ndarray
 
     @classmethod
-    def of(cls, data: TrialData) -> "OutcomeModel":
+    def of(cls, data: TrialData) -> OutcomeModel:
         log, terms = data.log, context_terms(data.study, data.log.features)
         used = data.randomized & ~np.isnan(data.outcome) & (log.propensity > 0)
         weights = np.divide(1.0, log.propensity, out=np.zeros(len(log)), where=used)

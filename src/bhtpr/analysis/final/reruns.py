@@ -101,7 +101,7 @@ class ConstantReruns:
         return self.observed._replace(action=self._drawn * np.searchsorted(edges, draws))
 
 
-Reruns = PolicyReruns | ConstantReruns
+type Reruns = PolicyReruns | ConstantReruns
 
 
 class RerunOptions(NamedTuple):

@@ -53,7 +53,7 @@ class Terms(NamedTuple):
         """Column by column in memory, which is how the estimators go through them."""
         return self.values.T.take(rows, axis=1).T
 
-    def filled(self) -> "Terms":
+    def filled(self) -> Terms:
         """For controls: each missing value is the term's mean, and a further term marks where that is.
 
         Leaving those rows out would change whose effect is estimated.
@@ -68,7 +68,7 @@ class Terms(NamedTuple):
         return Terms([*self.names, *(f"{self.names[at]} is missing" for at in marked)], values)
 
     @classmethod
-    def of(cls, variables: Sequence[Variable], rows: np.ndarray) -> "Terms":
+    def of(cls, variables: Sequence[Variable], rows: np.ndarray) -> Terms:
         """A category's reference is its first level that occurs in `rows`. Each other has an indicator."""
         found: list[tuple[str, Variable, int | None]] = []
         for each in variables:

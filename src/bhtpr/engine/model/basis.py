@@ -35,7 +35,7 @@ class Basis:
         self.n_main = int(np.count_nonzero(factors[:, KIND] != BEND))  # with the constant
 
     @classmethod
-    def of(cls, study: Study, samples: Sequence[np.ndarray]) -> "Basis":
+    def of(cls, study: Study, samples: Sequence[np.ndarray]) -> Basis:
         """`samples` are typical features, which set each number's centre and spread."""
         variables, each = study.state if study.reward.column else (), _terms_for_each(study)
         mains: list[list[float]] = [[CONSTANT, 0, 0, 0, 1, 0]]
@@ -74,7 +74,7 @@ class Basis:
     def n_variables(self) -> int:
         return len(np.unique(self.factors[1:, COLUMN]))
 
-    def is_near(self, other: "Basis") -> bool:
+    def is_near(self, other: Basis) -> bool:
         """Whether the terms are the same, but for slightly other centres and spreads of the numbers."""
         if not np.array_equal(self.factors[:, :FIRST], other.factors[:, :FIRST]):
             return False

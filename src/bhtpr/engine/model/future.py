@@ -25,7 +25,7 @@ class TransitionEvidence:
 
 
 # With what turns the study's standardized outcomes into the trial's unit.
-Scaled = tuple[TransitionEvidence, float]
+type Scaled = tuple[TransitionEvidence, float]
 
 
 class Future(NamedTuple):

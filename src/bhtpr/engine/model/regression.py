@@ -92,10 +92,10 @@ class Products(NamedTuple):
     own: np.ndarray  # (participants + 1, own terms, size + 1): Zᵀ[X y]. The last is any newcomer's.
 
     @classmethod
-    def empty(cls, design: Design) -> "Products":
+    def empty(cls, design: Design) -> Products:
         return cls(np.zeros((design.size + 1,) * 2), np.zeros((1, len(design.own), design.size + 1)))
 
-    def copied(self, n_participants: int) -> "Products":
+    def copied(self, n_participants: int) -> Products:
         own = np.zeros((max(n_participants + 1, len(self.own)), *self.own.shape[1:]))
         own[: len(self.own)] = self.own
         return Products(self.shared.copy(), own)
@@ -118,7 +118,7 @@ class Evidence(NamedTuple):
     precision: np.ndarray
     shift: np.ndarray
 
-    def rescaled(self, ratio: float) -> "Evidence":
+    def rescaled(self, ratio: float) -> Evidence:
         """The same, about `ratio` times θ."""
         return Evidence(self.precision / ratio**2, self.shift / ratio)
 
@@ -145,7 +145,7 @@ class MixedModelFit:
             self._reduced, self._solved = change.T @ self._reduced @ change, self._solved @ change
 
     @classmethod
-    def of(cls, design: Design, products: Products, prior: SpreadPrior) -> tuple["MixedModelFit", np.ndarray]:
+    def of(cls, design: Design, products: Products, prior: SpreadPrior) -> tuple[MixedModelFit, np.ndarray]:
         """The fit at each spread's posterior mean, and that posterior, for which a first fit is made."""
         noise, log_likelihoods = cls(design, products, TYPICAL_SD**2)._likelihoods(products.shared[0, 0])
         spreads = prior.posterior(log_likelihoods)

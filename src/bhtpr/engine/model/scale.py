@@ -23,7 +23,7 @@ class OutcomeScale(NamedTuple):
     size: float = 0.0
 
     @classmethod
-    def of(cls, outcomes: np.ndarray) -> "OutcomeScale":
+    def of(cls, outcomes: np.ndarray) -> OutcomeScale:
         """That of the bulk of the outcomes, whoever had them. `Tails` gives the one to learn with."""
         centre, distances = centre_and_distances(outcomes)
         if not len(distances):
@@ -33,7 +33,7 @@ class OutcomeScale(NamedTuple):
         return cls.within(outcomes, centre, FENCE * float(distances[-tail]))
 
     @classmethod
-    def within(cls, outcomes: np.ndarray, centre: float, reach: float) -> "OutcomeScale":
+    def within(cls, outcomes: np.ndarray, centre: float, reach: float) -> OutcomeScale:
         shares = cls(centre, reach, reach).standardized(outcomes)
         shares -= shares.sum() / len(shares)
         return cls(centre, reach, reach * float(shares.dot(shares) / len(shares)) ** 0.5, len(outcomes))

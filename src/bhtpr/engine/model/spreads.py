@@ -21,7 +21,7 @@ class SpreadPrior(NamedTuple):
     chances: np.ndarray = _DEFAULT[None]  # (components, kinds, grid)
 
     @classmethod
-    def after(cls, studies: Sequence[np.ndarray], trust: float) -> "SpreadPrior":
+    def after(cls, studies: Sequence[np.ndarray], trust: float) -> SpreadPrior:
         """With probability `trust`, people's responses differ as much as in one of the studies."""
         if not studies:
             return cls()

@@ -35,7 +35,7 @@ class Tails(NamedTuple):
     within_fences: OutcomeScale  # the sample's
 
     @classmethod
-    def of(cls, study: Study, history: History, last: "Tails | None" = None) -> "Tails":
+    def of(cls, study: Study, history: History, last: Tails | None = None) -> Tails:
         """They build on `last` unless the sample has changed."""
         sample = typical_outcomes(history)
         if last is None or last.entry > history.entry or last.sample.tobytes() != sample.tobytes():
@@ -69,7 +69,7 @@ class Tails(NamedTuple):
         return scale._replace(unit=scale.unit * 2.0 ** math.trunc(math.log2(whole / scale.unit)))
 
     @classmethod
-    def _empty(cls, sample: np.ndarray) -> "Tails":
+    def _empty(cls, sample: np.ndarray) -> Tails:
         centre, distances = centre_and_distances(sample)
         distances.sort()
         median = float(distances[(len(distances) - 1) // 2]) if len(distances) else 0.0

@@ -40,16 +40,14 @@ class Counts(NamedTuple):
     by_pair: np.ndarray  # (4, states, actions)
 
     @classmethod
-    def empty(cls, study: Study) -> "Counts":
+    def empty(cls, study: Study) -> Counts:
         if (pairs := study.n_states * study.n_actions) > MAX_PAIRS:
             raise InputError(
                 f"States times actions is {pairs:,}, and a policy holds at most {MAX_PAIRS:,}. Use fewer."
             )
         return cls(np.zeros(0, np.int64), np.zeros((3, 0)), np.zeros((4, study.n_states, study.n_actions)))
 
-    def plus(
-        self, study: Study, scale: OutcomeScale, log: Log, signs: np.ndarray, weighted: bool
-    ) -> "Counts":
+    def plus(self, study: Study, scale: OutcomeScale, log: Log, signs: np.ndarray, weighted: bool) -> Counts:
         """If `weighted`, comparisons count as if actions had been equally likely, and other rows do not."""
         if weighted:
             weights = log.is_comparison / np.maximum(study.n_actions * log.propensity, 1 / MAX_WEIGHT)

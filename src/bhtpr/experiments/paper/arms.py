@@ -13,7 +13,7 @@ from bhtpr.core.prior import Prior
 from bhtpr.experiments.paper.readings import Reading, Readings
 from bhtpr.experiments.recipes import PAPERS_CORRUPTION
 
-Options = tuple[tuple[str, Any], ...]
+type Options = tuple[tuple[str, Any], ...]
 
 NAMES = {"bhtpr": "BHTPR", "dirichlet": "Prior on T", "epsilon-greedy": "ε-greedy"}
 HORIZONS = {"gridworld": 150, "chainworld": 50}
@@ -36,7 +36,7 @@ class Scenario:
     correct: str = "most"
     shift: float = 1.0
 
-    def but(self, **changes: Any) -> "Scenario":
+    def but(self, **changes: Any) -> Scenario:
         return replace(self, **changes)
 
     def world_options(self, reading: Reading) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class Reading:
     prior_pseudocount: str = "fading"
 
 
-Readings = dict[str, Reading]
+type Readings = dict[str, Reading]
 
 # The winners of `python -m bhtpr.experiments.paper.search`.
 CHOSEN: Readings = {

@@ -21,7 +21,7 @@ MIN_RUNS = 10
 # the gridworld, and reaching the goal in one more episode of twenty in the chainworld.
 MARGINS = {"gridworld": 2.0, "chainworld": 5.0}
 
-ScoresOf = Callable[[Arm], np.ndarray]
+type ScoresOf = Callable[[Arm], np.ndarray]
 
 
 class Range(NamedTuple):

@@ -10,10 +10,10 @@ from bhtpr.core.mdp import MDP
 from bhtpr.core.methods import Method
 from bhtpr.errors import InputError
 from bhtpr.experiments.recipes import Recipe, make_method, make_world, recipe_from
-from bhtpr.experiments.sweeps.plan import Built, SweepPlan, checked_plan, vary
+from bhtpr.experiments.sweeps.plan import SweepPlan, checked_plan, vary
 from bhtpr.files.settings import Settings, did_you_mean, load_settings
 
-Tables = dict[str, dict[str, Any]]
+type Tables = dict[str, dict[str, Any]]
 
 
 class SweepFile(Settings):
@@ -47,7 +47,7 @@ def read_plan(path: Path, overrides: dict[str, int]) -> SweepPlan:
     return checked_plan(worlds, methods, priors, **size | overrides)
 
 
-def _expand(tables: Tables, build: Callable[[dict[str, Any]], Built], place: str) -> dict[str, Built]:
+def _expand[Built](tables: Tables, build: Callable[[dict[str, Any]], Built], place: str) -> dict[str, Built]:
     built: dict[str, Built] = {}
     for name, table in tables.items():
         try:
@@ -57,7 +57,9 @@ def _expand(tables: Tables, build: Callable[[dict[str, Any]], Built], place: str
     return built
 
 
-def _variants(name: str, table: dict[str, Any], build: Callable[[dict[str, Any]], Built]) -> dict[str, Built]:
+def _variants[Built](
+    name: str, table: dict[str, Any], build: Callable[[dict[str, Any]], Built]
+) -> dict[str, Built]:
     fixed = dict(table)
     axes = fixed.pop("vary", {})
     if not isinstance(axes, dict) or not all(isinstance(axis, list) for axis in axes.values()):

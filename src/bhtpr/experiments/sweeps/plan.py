@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -24,8 +24,7 @@ from bhtpr.experiments.recipes import Recipe
 from bhtpr.experiments.runs import PriorSource, draw_prior
 from bhtpr.experiments.simulation import check_world, checked_size, named_methods
 
-Built = TypeVar("Built")
-SweepPrior = Prior | Recipe | Callable[[MDP, np.random.Generator], Prior] | None
+type SweepPrior = Prior | Recipe | Callable[[MDP, np.random.Generator], Prior] | None
 
 MAX_COMBINATIONS = 100_000
 # The draws that are tried before any work. A user's own function is also compared on every stored run.
@@ -36,7 +35,7 @@ _WORLD_PARTS = (
 _PRIOR_PARTS = "counts policy proximal_rewards reward_means reward_counts reward_squares"
 
 
-def vary(name: str, build: Callable[..., Built], /, **axes: Iterable[Any]) -> dict[str, Built]:
+def vary[Built](name: str, build: Callable[..., Built], /, **axes: Iterable[Any]) -> dict[str, Built]:
     """`build` called with every combination of the axes, under names such as "paper(epsilon=0.1)"."""
     if not axes:
         return {name: build()}

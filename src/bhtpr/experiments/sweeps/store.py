@@ -1,7 +1,5 @@
 """A sweep's finished runs, in one SQLite file. A batch is stored whole or not at all."""
 
-from __future__ import annotations
-
 import json
 import sqlite3
 from collections.abc import Iterator

@@ -4,8 +4,9 @@ Left to itself, Numba copies every array of a tuple at each call, and makes mach
 again for each width of integer passed to it and at each level of callers above it.
 """
 
+from collections.abc import Callable
 from functools import cache, partial, update_wrapper
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numba import types
@@ -23,9 +24,7 @@ from numba.extending import (
     unbox,
 )
 
-from bhtpr.kernels.jit import Function, allocating_kernel, kernel
-
-Class = TypeVar("Class", bound=type)
+from bhtpr.kernels.jit import allocating_kernel, kernel
 
 
 class _LinkedLibrary(codegen.JITCodeLibrary):
@@ -38,7 +37,7 @@ class _LinkedLibrary(codegen.JITCodeLibrary):
         self._finalized = True
 
 
-def subroutine(function: Function) -> Function:
+def subroutine[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `kernel`, but compiled as a part of any kernel that calls it. Integer arguments become int64."""
     from_python = allocating_kernel if np.random.Generator in function.__annotations__.values() else kernel
     # Numba would recognise a bare dispatcher, and call it in its own way.
@@ -72,7 +71,7 @@ def subroutine(function: Function) -> Function:
     return cast(Function, handle)
 
 
-def by_reference(named_tuple: Class) -> Class:
+def by_reference[Class: type](named_tuple: Class) -> Class:
     """Have kernels pass this named tuple to each other as a pointer. They can only read its fields."""
     typeof_impl.register(named_tuple, lambda value, c: _Reference(typeof_impl.dispatch(tuple)(value, c)))
     return named_tuple

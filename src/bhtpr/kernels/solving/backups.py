@@ -9,7 +9,7 @@ import numpy as np
 from bhtpr.kernels.jit import allocating_kernel, inlined, kernel
 
 # Row starts, targets and chances. The indices are unsigned, which spares a test for negative ones.
-Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
+type Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 # The share of a value that rounding may add to a backup.
 NOISE = 5e-15

@@ -13,7 +13,7 @@ class Case(NamedTuple):
     drops_out: bool = False
 
     @property
-    def without_effects(self) -> "Case":
+    def without_effects(self) -> Case:
         """The simplest case that is the same as this one where treatment does nothing."""
         return Case(new_baseline=self.new_baseline, drops_out=self.drops_out)
 

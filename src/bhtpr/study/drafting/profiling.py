@@ -44,7 +44,7 @@ class Profile:
     def is_whole(self) -> bool:
         return self.numbers is not None and not (self.numbers % 1 > 0).any()
 
-    def is_sorted_within(self, *groups: "Profile") -> bool:
+    def is_sorted_within(self, *groups: Profile) -> bool:
         """Whether its numbers rise, and next to never fall, down the rows of each group."""
         if self.numbers is None:
             return False

@@ -34,7 +34,7 @@ from bhtpr.study.reading.times import Times, read_times
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 def read_records(study: Study, source: Any, *, previous: bool = False, features: bool = True) -> Records:

@@ -8,7 +8,7 @@ from typing import Any
 from bhtpr.trial.trial import Trial
 
 MAX_GROUP = 256
-Waiting = tuple[Any, asyncio.Future]
+type Waiting = tuple[Any, asyncio.Future]
 
 
 class GroupCommit:

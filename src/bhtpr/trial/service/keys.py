@@ -35,7 +35,7 @@ class Keys:
                 raise InputError(f"{name} must be printable ASCII, to fit a header. Try: {HOW_TO_MAKE_ONE}")
 
     @classmethod
-    def from_environment(cls) -> "Keys":
+    def from_environment(cls) -> Keys:
         return cls(os.environ.get(API_KEY, "").strip(), os.environ.get(MONITOR_KEY, "").strip())
 
     def admit(self, method: str, path: str, authorization: bytes) -> None:

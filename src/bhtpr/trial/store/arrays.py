@@ -19,7 +19,7 @@ def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
 def unpack(stored: bytes) -> dict[str, np.ndarray]:
     try:
         return read_arrays(io.BytesIO(stored))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise StorageError("A stored policy or previous study is damaged. Restore a backup.") from None
 
 

@@ -31,7 +31,7 @@ from bhtpr.trial.store.tables import (
 )
 
 # Runs a statement with values bound by name, and gives something with `fetchone` and `fetchall`.
-Query = Callable[..., Any]
+type Query = Callable[..., Any]
 ENTRIES_AT_ONCE = 4000
 
 

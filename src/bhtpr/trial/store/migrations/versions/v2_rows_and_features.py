@@ -2,7 +2,7 @@
 
 import json
 import time
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -113,7 +113,7 @@ def _seal(connection: Connection) -> None:
     for table in LOG:
         unguard(table)
     head, unsealed = Head.first(query), entries(query)
-    while batch := list(islice(unsealed, 4000)):
+    for batch in batched(unsealed, 4000, strict=False):
         seals: dict[str, list] = {}
         for entry in batch:
             head, seal = head.then(entry.table, entry.values)
