@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import bhtpr
 from bhtpr.core.learner import run_episodes
-from bhtpr.kernels.online.evidence import SPLITS
+from bhtpr.kernels.online.evidence import MULTIPLES, SPLITS
 
 PLOT = Path(__file__).parents[2] / "docs" / "images" / "reliability.png"
 STATES, ACTIONS, SAMPLES = 12, 2, 8
@@ -21,7 +21,8 @@ def weights_and_truths(n_worlds, seed):
         counts = rng.multinomial(SAMPLES, rng.dirichlet(np.full(STATES, 0.3), (STATES, ACTIONS)))
         hypotheses = rng.choice(3, STATES, p=(STATES * rng.choice(SPLITS) + 1) / (STATES + 3))
         borrowed = np.array([1.0, min(1.0, METHOD.similar_worth / SAMPLES), 0.0])[hypotheses]
-        masses = METHOD.concentration / STATES + borrowed[:, None, None] * counts
+        concentration = METHOD.concentration * rng.choice(MULTIPLES, p=1 / MULTIPLES / (1 / MULTIPLES).sum())
+        masses = concentration / STATES + borrowed[:, None, None] * counts
         transitions = np.array([[rng.dirichlet(row) for row in state] for state in masses])
         start = np.full(STATES, 1 / STATES)
         world = bhtpr.MDP(transitions, rng.random((STATES, ACTIONS)), start=start, horizon=4)

@@ -13,28 +13,53 @@ def total_regret(world, method, prior, episodes=50, runs=10):
     return results.regret["it"].sum(axis=1).mean()
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(6))
 def test_weights_equal_a_direct_dirichlet_multinomial_calculation(seed):
     rng, n_states = np.random.default_rng(seed), 6
     old = rng.poisson(rng.choice([0.0, 0.3, 4.0], (n_states, 2, 1)), (n_states, 2, n_states))
     method = bhtpr.Mixture(concentration=0.7, similar_worth=3.0)
     task = bhtpr.Task(n_states, 2, rewards=rng.random((n_states, 2)))
     agent, new = bhtpr.Agent(task, method, bhtpr.Prior.from_counts(old)), np.zeros_like(old)
-    for step in rng.integers([n_states, 2, 3], size=(60, 3)):
+    for step in rng.integers([n_states, 2, 1 + seed], size=(64, 3)):
         agent.observe(*step)
         new[tuple(step)] += 1
 
     similar = np.minimum(1, 3.0 / np.maximum(old.sum(axis=2, keepdims=True), 1))
-    rows = [
-        dirichlet_multinomial.logpmf(new, 0.7 / n_states + d * old, new.sum(axis=2)) for d in (1, similar, 0)
-    ]
     splits = np.array([kinds for kinds in np.ndindex(2, 2, 2) if any(kinds)])
     prior_shares = (n_states * splits / splits.sum(axis=1, keepdims=True) + 1) / (n_states + 3)
-    joint = prior_shares[:, None, :] * np.exp(np.sum(rows, axis=2).T)
+
+    def joint_with(alpha):
+        masses = (alpha / n_states + share * old for share in (1, similar, 0))
+        rows = [dirichlet_multinomial.logpmf(new, each, new.sum(axis=2)) for each in masses]
+        return prior_shares[:, None, :] * np.exp(np.sum(rows, axis=2).T)
+
+    alpha = max(0.7 * 4.0 ** np.arange(6), key=lambda a: joint_with(a).sum(axis=2).prod(axis=1).sum() / a)
+    joint = joint_with(alpha)
     shares = softmax(np.log(joint.sum(axis=2)).sum(axis=1))
     expected = np.einsum("g,gsk->sk", shares, joint / joint.sum(axis=2, keepdims=True))
+    assert (alpha > 0.7) == (seed > 1), "the seeds must cover both a learned α and the least"
     np.testing.assert_allclose(agent.hypotheses, expected, rtol=1e-9)
     np.testing.assert_allclose(agent.weights, expected[:, 0] * old.any(axis=(1, 2)), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("world", "samples"),
+    [(worlds.gridworld(slip=0.1), 20), (worlds.gridworld(slip=0.3), 5), (worlds.random_mdp(100, 4, 40), 20)],
+)
+def test_a_right_study_is_trusted_though_it_missed_next_states(world, samples):
+    def study(rng):
+        return worlds.previous_study(world, rng, samples=samples)
+
+    results = bhtpr.simulate(world, bhtpr.Mixture(), study, episodes=50, runs=10)
+    assert results.weights["mixture"][-1][~world.terminal].mean() > 0.8
+
+
+def test_wrong_states_are_still_found_where_a_pair_has_many_next_states():
+    world, wrong = worlds.random_mdp(100, 4, 40), np.arange(100) % 3 == 0
+    prior = worlds.previous_study(world, corrupted=wrong)
+    weights = bhtpr.simulate(world, bhtpr.Mixture(), prior, episodes=200, runs=3).weights["mixture"][-1]
+    assert weights[wrong].mean() < 0.1
+    assert weights[~wrong].mean() > 0.9
 
 
 def test_weights_are_calibrated_on_worlds_from_its_own_prior():

@@ -9,7 +9,7 @@ from bhtpr.core.task import Task
 from bhtpr.errors import InputError
 from bhtpr.kernels.online import memory
 from bhtpr.kernels.online.acting import decide
-from bhtpr.kernels.online.evidence import HYPOTHESES, SPLITS
+from bhtpr.kernels.online.evidence import HYPOTHESES
 from bhtpr.kernels.online.learning import draw_ahead, fill_weights
 from bhtpr.kernels.online.memory import Learner
 from bhtpr.kernels.online.model import rebuild
@@ -33,7 +33,7 @@ def _drawn(learner: Learner, rng: np.random.Generator) -> Learner:
 
 def weights_of(learner: Learner, shape: tuple[int, ...]) -> np.ndarray:
     weights = np.empty(shape)
-    fill_weights(learner, np.empty(len(SPLITS)), np.atleast_2d(weights))
+    fill_weights(learner, np.atleast_2d(weights))
     return weights
 
 

@@ -13,7 +13,6 @@ from bhtpr.core.prior import Prior
 from bhtpr.core.studies import Studies
 from bhtpr.errors import InputError
 from bhtpr.kernels.online.episodes import Record, World, play_episodes, take_step
-from bhtpr.kernels.online.evidence import SPLITS
 from bhtpr.kernels.sampling import choose
 
 
@@ -81,9 +80,9 @@ def run_episodes(
         mean_weights=np.zeros(episodes),
     )
     stop = np.zeros(1, bool) if stop is None else stop
-    scratch = np.empty(world.n_actions), np.empty(len(SPLITS))
+    scratch = np.empty(world.n_actions)
     play_episodes(
-        learner, previous, _packed(world), world.horizon, agent_rng, world_rng, stop, *scratch, record
+        learner, previous, _packed(world), world.horizon, agent_rng, world_rng, stop, scratch, record
     )
     weights = (record.weights.reshape(kept, *shape), record.mean_weights) if weighted else (None, None)
     return Run(record.returns, record.steps, *weights)

@@ -104,7 +104,7 @@ class Mixture(Method):
 
     Args:
         use_prior: False ignores the previous study, which shows what exploration alone achieves.
-        concentration: α, the mass per row that is spread over all next states.
+        concentration: α, the mass per row that is spread over all next states. The test may learn more.
         similar_worth: m, how many samples of a row the previous study is worth if it is only similar.
         optimism: β, the bonus of a learned reward, in posterior standard deviations.
         exploration: c, which scales the odds of an optimistic transition, to the best state.

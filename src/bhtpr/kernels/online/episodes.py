@@ -53,7 +53,6 @@ def play_episodes(
     world_rng: np.random.Generator,
     stop: np.ndarray,
     action_scratch: np.ndarray,
-    split_scratch: np.ndarray,
     record: Record,
 ) -> None:
     update_model(learner)
@@ -74,7 +73,7 @@ def play_episodes(
         end_episode(learner, previous)
         if len(record.weights) > 0:
             weights = record.weights[min(episode, len(record.weights) - 1)]
-            fill_weights(learner, split_scratch, weights)
+            fill_weights(learner, weights)
             total = 0.0
             for weight in weights.flat:
                 total += weight

@@ -4,7 +4,8 @@ In state s, under hypothesis k, each row has the prior Dirichlet(α/S + δ_k N_p
 (same), min(1, m / n_prior(s,a)) (similar) or 0 (unrelated). Mean rewards have a normal prior that
 borrows the same fraction δ of the previous study's observations. The hypotheses' shares among the states
 are unknown too: one state is of each kind, and the rest are split equally among one, two or all three of
-the hypotheses. Those seven splits are equally likely at first, so every posterior here is exact.
+the hypotheses. Those seven splits are equally likely at first. α is the most probable of six candidates,
+and given that, every posterior here is exact.
 This builds on robust mixture priors (Schmidli et al. 2014) and power priors (Ibrahim and Chen 2000).
 """
 
@@ -18,6 +19,8 @@ SAME, SIMILAR, UNRELATED = 0, 1, 2
 HYPOTHESES = 3
 _SUBSETS = (np.arange(1, 2**HYPOTHESES)[:, None] >> np.arange(HYPOTHESES)) & 1
 SPLITS = _SUBSETS / _SUBSETS.sum(axis=1, keepdims=True)
+# The candidates for α, as multiples of the least. Each one's prior probability is inverse to its size.
+MULTIPLES = 4.0 ** np.arange(6)
 
 
 @subroutine
@@ -49,12 +52,13 @@ def normal_log_evidence(
 
 
 @subroutine
-def fill_likelihoods(log_evidence: np.ndarray, likelihoods: np.ndarray) -> None:
-    """A state's (3,) likelihoods, as shares of the largest."""
+def fill_likelihoods(log_evidence: np.ndarray, likelihoods: np.ndarray) -> float:
+    """A state's (3,) likelihoods, as shares of the largest, whose log is returned."""
     best = max(log_evidence[SAME], log_evidence[SIMILAR], log_evidence[UNRELATED])
     for hypothesis in range(HYPOTHESES):
         gap = log_evidence[hypothesis] - best
         likelihoods[hypothesis] = math.exp(gap) if gap < 0.0 else 1.0
+    return best
 
 
 @subroutine
@@ -73,24 +77,31 @@ def is_untested(likelihoods: np.ndarray) -> bool:
 
 
 @subroutine
-def split_posterior(likelihoods: np.ndarray, posterior: np.ndarray) -> None:
-    """Fill `posterior` (one entry per row of SPLITS) from every state's likelihoods, shape (S, 3)."""
-    best, total = -math.inf, 0.0
+def split_posterior(likelihoods: np.ndarray, posterior: np.ndarray, products: np.ndarray) -> float:
+    """Fill `posterior` (one entry per row of SPLITS) from every state's likelihoods, shape (S, 3).
+
+    Returns the log of those likelihoods' joint mean under the prior, up to a constant. `products` is scratch.
+    """
+    best, total, tested = -math.inf, 0.0, 0
     for split in range(len(SPLITS)):
-        logarithm, product = 0.0, 1.0
-        for state in range(len(likelihoods)):
-            if not is_untested(likelihoods[state]):
+        posterior[split], products[split] = 0.0, 1.0
+    for state in range(len(likelihoods)):
+        if not is_untested(likelihoods[state]):
+            tested += 1
+            for split in range(len(SPLITS)):
                 same, similar, unrelated = _joint(split, len(likelihoods), likelihoods[state])
-                product *= same + similar + unrelated
-                if product > 1e200:  # no factor is below 1, so only overflow threatens
-                    logarithm, product = logarithm + math.log(product), 1.0
-        posterior[split] = logarithm + math.log(product)
+                products[split] *= same + similar + unrelated
+                if products[split] > 1e200:  # no factor is below 1, so only overflow threatens
+                    posterior[split], products[split] = posterior[split] + math.log(products[split]), 1.0
+    for split in range(len(SPLITS)):
+        posterior[split] += math.log(products[split])
         best = max(best, posterior[split])
     for split in range(len(SPLITS)):
         posterior[split] = math.exp(posterior[split] - best)
         total += posterior[split]
     for split in range(len(SPLITS)):
         posterior[split] /= total
+    return best + math.log(total) - tested * math.log(len(likelihoods) + 3.0)
 
 
 @subroutine

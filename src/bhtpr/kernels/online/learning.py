@@ -20,7 +20,7 @@ from bhtpr.kernels.online.model import update_model
 from bhtpr.kernels.online.planning import TIE, plan_for
 from bhtpr.kernels.online.posterior import draw_model
 from bhtpr.kernels.online.rewards import record_reward
-from bhtpr.kernels.online.weights import score_transition
+from bhtpr.kernels.online.weights import learn_concentration, score_transition
 from bhtpr.kernels.policy_test import add_evidence, log_likelihood_ratio, smooth_along, weight_of
 
 
@@ -51,6 +51,8 @@ def observe(learner: Learner, state: int, action: int, next_state: int, reward: 
     learner.path[status.path_length].reward = reward
     status.path_length += 1
     status.steps += 1
+    if settings.model == AVERAGED and status.steps & (status.steps - 1) == 0:
+        learn_concentration(learner)
     status.budget_left += settings.planning_budget
     status.reuse_chance *= settings.step_decay
     if settings.resample_every > 0 and status.path_length % settings.resample_every == 0:
@@ -184,12 +186,14 @@ def draw_ahead(learner: Learner, rng: np.random.Generator) -> None:
 
 
 @subroutine
-def fill_weights(learner: Learner, splits: np.ndarray, weights: np.ndarray) -> None:
+def fill_weights(learner: Learner, weights: np.ndarray) -> None:
     """(J, S): the probability that each previous study holds in each state; 0 where it has nothing to say."""
     settings, n_states = learner.settings[0], len(learner.states)
     for study in range(len(weights)):
         if settings.model == AVERAGED:
-            split_posterior(learner.study_states[study].likelihoods[:, TRANSITIONS], splits)
+            # The plan's own posterior is left alone, so that looking changes nothing.
+            scratch = learner.studies[study].scratch
+            split_posterior(learner.study_states[study].likelihoods[:, TRANSITIONS], scratch[0], scratch[1])
         if_untested = math.nan
         for state in range(n_states):
             entry, weight = learner.states[state], 0.0
@@ -203,6 +207,8 @@ def fill_weights(learner: Learner, splits: np.ndarray, weights: np.ndarray) -> N
                 elif untested and not math.isnan(if_untested):
                     weight = if_untested
                 else:
-                    weight = hypothesis_weights(study_state.likelihoods[TRANSITIONS], splits, n_states)[SAME]
+                    weight = hypothesis_weights(study_state.likelihoods[TRANSITIONS], scratch[0], n_states)[
+                        SAME
+                    ]
                     if_untested = weight if untested else if_untested
             weights[study, state] = weight

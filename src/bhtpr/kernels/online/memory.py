@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bhtpr.kernels.online.calls import by_reference, subroutine
-from bhtpr.kernels.online.evidence import HYPOTHESES, SPLITS
+from bhtpr.kernels.online.evidence import HYPOTHESES, MULTIPLES, SPLITS
 
 NONE = -1
 # Each row's spare edges, which hold no data and can be pointed anywhere. They keep the base measure of
@@ -74,15 +74,24 @@ LINK = _record(floats="weight", indexes="row source")
 LINKS_PER_EDGE = 4  # blocks double and are never reused, which at worst takes this much room
 STEP = _record(floats="reward log_odds", indexes="edge")
 # A previous study: the map of its rewards onto the new ones, its weight in the prior of a row's mean
-# reward, and each test's posterior over splits.
+# reward, each test's posterior over splits, and which of MULTIPLES its test of transitions uses.
 STUDY = np.dtype(
-    [("slope", "f8"), ("offset", "f8"), ("reward_weight", "f8"), ("splits", "f8", (2, len(SPLITS)))]
+    [
+        *((name, "f8") for name in ("slope", "offset", "reward_weight")),
+        ("splits", "f8", (2, len(SPLITS))),
+        ("scratch", "f8", (2, len(SPLITS))),
+        ("multiple", "i8"),
+        ("unrelated_evidence", "f8", len(MULTIPLES)),  # the log likelihood of all new transitions, for each α
+    ]
 )
 STUDY_ROW = _record(floats="total reward n_rewards squares")
 # For each test: the log evidence, the likelihoods over the largest, and the weights that the plan uses.
+# The transitions' evidence is against "unrelated", for each α.
 STUDY_STATE = np.dtype(
     [
-        *((name, "f8", (2, HYPOTHESES)) for name in ("evidence", "likelihoods", "weights")),
+        ("transition_evidence", "f8", (len(MULTIPLES), HYPOTHESES)),
+        ("reward_evidence", "f8", HYPOTHESES),
+        *((name, "f8", (2, HYPOTHESES)) for name in ("likelihoods", "weights")),
         ("has_counts", "?"),
     ],
     align=True,

@@ -162,9 +162,9 @@ def reward_posterior(learner: Learner, study: int, row: int, fraction: float) ->
 @subroutine
 def score_rewards(learner: Learner, study: int, state: int) -> None:
     """Recompute a state's log evidence for each hypothesis from its rewards alone."""
-    settings, evidence = learner.settings[0], learner.study_states[study, state].evidence
+    settings, evidence = learner.settings[0], learner.study_states[study, state].reward_evidence
     for hypothesis in range(HYPOTHESES):
-        evidence[REWARDS, hypothesis] = 0.0
+        evidence[hypothesis] = 0.0
     for row in range(state * settings.n_actions, (state + 1) * settings.n_actions):
         entry, seen_before = learner.rows[row], learner.study_rows[study, row].n_rewards
         if entry.n_rewards > 0.0 and seen_before > 0.0:
@@ -172,7 +172,7 @@ def score_rewards(learner: Learner, study: int, state: int) -> None:
             for hypothesis in range(HYPOTHESES):
                 fraction = borrowed_fraction(hypothesis, seen_before, settings.similar_worth)
                 mean, variance = _borrowed_posterior(learner, study, row, fraction, noise)
-                evidence[REWARDS, hypothesis] += normal_log_evidence(
+                evidence[hypothesis] += normal_log_evidence(
                     mean, variance, entry.reward, entry.n_rewards, noise
                 )
-    fill_likelihoods(evidence[REWARDS], learner.study_states[study, state].likelihoods[REWARDS])
+    fill_likelihoods(evidence, learner.study_states[study, state].likelihoods[REWARDS])
