@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import tracemalloc
 from contextlib import closing, suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -196,7 +198,10 @@ def test_a_damaged_store_is_reported_and_left_alone(tmp_path):
     assert (tmp_path / store.FILE_NAME).read_text() == "not a database" * 100
 
 
-def test_memory_does_not_grow_with_finished_work(tmp_path, monkeypatch):
+def test_memory_does_not_grow_with_finished_work(tmp_path, monkeypatch, request):
+    # Numba leaves small cycles for each generator, which would count until the next collection.
+    request.addfinalizer(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(200)
     monkeypatch.setattr(batches, "MAX_BATCH_RUNS", 10)
     world, peaks = WORLDS["grid"].replace(horizon=1), []
     for runs in (1, 50, 500):
