@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from bhtpr.engine.clocks import Clock, clock_of
 from bhtpr.errors import InputError
 from bhtpr.files.cells import MISSING_TEXT, meaning, quoted
 from bhtpr.files.rows import without_markers
-from bhtpr.study.context import availability_names, check_spelling, is_available, utc_offset
+from bhtpr.study.context import availability_names, check_spelling, is_available
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import ContextError, FeatureSource, availability_of
 
@@ -83,10 +84,10 @@ def times_of(study: Study, points: list[Any], count: int) -> np.ndarray:
     return times
 
 
-def offsets_of(study: Study, points: list[Any], zones: np.ndarray | None) -> list[int]:
+def clocks_of(study: Study, points: list[Any], zones: np.ndarray | None) -> list[Clock]:
     if zones is None:
-        return [utc_offset(study, point) for point in points]
-    return [utc_offset(study, point, as_logged(zone)) for zone, point in zip(zones.tolist(), cycle(points))]
+        return [clock_of(study, point) for point in points]
+    return [clock_of(study, point, as_logged(zone)) for zone, point in zip(zones.tolist(), cycle(points))]
 
 
 def _plain(time: Any) -> Any:

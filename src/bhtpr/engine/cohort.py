@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from bhtpr.engine import batches
+from bhtpr.engine.clocks import set_clocks
 from bhtpr.engine.engine import SECOND_OUTCOME, Engine, check_runnable, new_rows
 from bhtpr.engine.export import ContextTitles, context_column, decision_columns
 from bhtpr.engine.policy import Policy
@@ -95,7 +96,7 @@ class Cohort:
             who, problem = names[misfits.argmax()], what_is_wrong_with_time(self.study, times[misfits][0])
             raise InputError(f"The time for participant {quoted(who)} {problem}")
         if self.study.time.is_timestamp:
-            rows["utc_offset"] = batches.offsets_of(self.study, points, columns.get(TIME_ZONE))
+            set_clocks(rows, batches.clocks_of(self.study, points, columns.get(TIME_ZONE)))
         rows["available"] = self._reader.available(columns, batches.flags_of(available, count))
         rows["episode"] = self._episode_numbers(people, columns)
         rows["draw"] = self._rng.random(count) if draws is None else batches.draws_of(draws, count)

@@ -67,10 +67,16 @@ class Engine:
         self.number = -1  # of the policy in force
         self.in_force: Learned | None = None
         self._derives = study.has_derived
+        self.study, self._rezoned = study, 0
         self.amend(study, policy)
 
-    def amend(self, study: Study, policy: Policy | None = None) -> None:
-        """Go by this study's `[policy]` from the next decision. Its method makes the next policy."""
+    def amend(self, study: Study, policy: Policy | None = None, entry: int | None = None) -> None:
+        """Go by this study's `[policy]` from the next decision. Its method makes the next policy.
+
+        `entry` is the amendment's, if the log already holds later ones.
+        """
+        if study.policy.time_zone != self.study.policy.time_zone:
+            self._rezoned = entry or self.last_entry
         self.study = study
         self.policy = policy or policy_class(study.policy.method)(study, self.previous)
         self.limits = limits_of(study)
@@ -118,8 +124,19 @@ class Engine:
             derive_features(self.study, features, log.rows, latest, rows["episode"].copy())
         rows["state"] = states = self.study.states_of(features)
         rows["policy"] = self.number
+        if self.study.time.is_timestamp:
+            # Each row passes it on, so that it outlives the erasure of whoever showed it.
+            seen = log.n_rows > 0 and log.rows["offsets_seen"][log.n_rows - 1]
+            rows["offsets_seen"] = np.logical_or.accumulate(rows["offsets_seen"]) | seen
         preferences = self._preferences(self.in_force, features, states, participants)
-        rules = self.limits, self._caps, tuple(self.steps), self.study.policy.run_in, self.pause
+        rules = (
+            self.limits,
+            self._caps,
+            tuple(self.steps),
+            self._rezoned,
+            self.study.policy.run_in,
+            self.pause,
+        )
         return deciding.bounded(preferences, self.limits), rules
 
     def log_decisions(self, decided: Decisions) -> None:

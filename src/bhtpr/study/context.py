@@ -1,15 +1,15 @@
 """What a live context says beyond the state: availability and time zone, and names that are misspelled."""
 
 from collections.abc import Collection, Mapping
-from datetime import timedelta
 from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from bhtpr.files.cells import MISSING_TEXT, meaning, quoted
 from bhtpr.files.headers import simplified
 from bhtpr.study.spec import Study
-from bhtpr.study.times import moment_of, zone_named
+from bhtpr.study.times import zone_named
 from bhtpr.study.variables import ContextError, availability_of
 
 TIME_ZONE, AVAILABLE, REASON = "time_zone", "available", "unavailable_reason"
@@ -37,17 +37,12 @@ def is_available(study: Study, context: Mapping[str, Any], reason: str | None = 
     return True
 
 
-def utc_offset(study: Study, time: Any, zone: Any = None) -> int:
-    """Of the participant's clock at a valid timestamp, in minutes.
-
-    It comes from the first that there is: `zone`, an offset in the timestamp, the study's time zone.
-    """
-    moment, own = moment_of(time), zone_named(zone)
-    if zone is not None and not own and study.policy.has_daily_cap:
+def zone_of(study: Study, zone: Any) -> ZoneInfo | None:
+    """The one that a context's `time_zone` names. Only a cap by calendar days needs it to be right."""
+    found = zone_named(zone)
+    if zone is not None and not found and study.policy.has_daily_cap:
         raise ContextError(TIME_ZONE, zone, 'is not the name of a time zone, such as "America/New_York".')
-    if local := own or (None if moment.utcoffset() else zone_named(study.policy.time_zone)):
-        moment = moment.astimezone(local)
-    return (moment.utcoffset() or timedelta()) // timedelta(minutes=1)
+    return found
 
 
 def check_spelling(study: Study, names: Collection[str]) -> None:

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bhtpr import __version__
+from bhtpr.engine.clocks import clock_of
 from bhtpr.engine.engine import FALLBACKS, REASONS, SECOND_OUTCOME, Reason, new_rows
 from bhtpr.engine.growing_log import Decisions
 from bhtpr.engine.windows import is_no_index, what_is_wrong_with_time
 from bhtpr.kernels.cohort.timelines import NONE
-from bhtpr.study.context import TIME_ZONE, check_spelling, is_available, utc_offset
+from bhtpr.study.context import TIME_ZONE, check_spelling, is_available
 from bhtpr.study.variables import EDIT_THE_STUDY, MISSING, ContextError
 from bhtpr.trial.chain import Head
 from bhtpr.trial.draws import SecretSeed
@@ -109,9 +110,7 @@ class Answers:
             features = study.features_of(context)
             episode = study.episode_of(context.get(column)) if column else None
             available = is_available(study, context, request.unavailable_reason) and request.available
-            offset = (
-                utc_offset(study, request.time, context.get(TIME_ZONE)) if study.time.is_timestamp else None
-            )
+            local = clock_of(study, request.time, context.get(TIME_ZONE)) if study.time.is_timestamp else None
         except ContextError as error:
             # A running trial's study file cannot be given another level.
             problem = error.problem.partition(EDIT_THE_STUDY)
@@ -124,7 +123,9 @@ class Answers:
         entry, draw, index = self._entry + 1, self._seed.draw(name, time), len(self._new)
         row = self._new_rows[index]
         row["entry"], row["participant"], row["time"], row["logged_at"] = entry, person, time, self._now
-        row["available"], row["draw"], row["utc_offset"] = available, draw, offset or 0
+        row["available"], row["draw"] = available, draw
+        if local:
+            row["utc_offset"], row["offset_source"], row["offsets_seen"] = local
         if replica.engine.may_misfit(time) and replica.engine.misfits(self._new_rows[index : index + 1])[0]:
             refusal = RequestError if is_no_index(time, replica.engine.steps) else ConflictError
             raise refusal("time", f"Input {what_is_wrong_with_time(study, time)}")
@@ -143,7 +144,8 @@ class Answers:
             "context": "{}" if withdrawn else _context_text(request.logged_context),
             "sent_available": int(request.available),
             "sent_reason": None if withdrawn else request.unavailable_reason,
-            "utc_offset": None if withdrawn else offset,
+            "utc_offset": local.utc_offset if local and not withdrawn else None,
+            "offset_source": local.offset_source if local and not withdrawn else None,
             "draw": draw,
             "policy": replica.engine.number,
             "version": __version__,
@@ -166,6 +168,7 @@ class Answers:
                 reason=answer.reason,
                 probabilities=as_text(probabilities),
                 action=int(row["action"]),
+                offsets_seen=int(row["offsets_seen"]),
             )
             self.rows.decisions.append(new.row)
         return decided

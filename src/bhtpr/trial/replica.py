@@ -10,6 +10,7 @@ from bhtpr.engine.engine import REASONS, Engine, Learned, new_rows
 from bhtpr.engine.growing_log import Decisions
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.errors import DAMAGE
+from bhtpr.kernels.cohort.timelines import ASSUMED
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
 from bhtpr.trial.chain import Head
@@ -41,6 +42,8 @@ class LoggedDecision(NamedTuple):
     policy: int
     logged_at: float
     utc_offset: int | None
+    offset_source: int | None
+    offsets_seen: int | None
     context: str | None  # only where `features` is null
 
 
@@ -134,7 +137,8 @@ class Replica:
         rows["participant"] = people = [self.by_number[number] for number in columns["participant"]]
         rows["episode"] = list(map(self.episode_number, people, columns["episode"], strict=True))
         rows["state"] = [MISSING if state is None else state for state in columns["state"]]
-        rows["utc_offset"] = [minutes or 0 for minutes in columns["utc_offset"]]
+        for name, unknown in (("utc_offset", 0), ("offset_source", ASSUMED), ("offsets_seen", 0)):
+            rows[name] = [unknown if value is None else value for value in columns[name]]
         rows["reason"] = [_REASON_CODES[reason] for reason in columns["reason"]]
         for name, low, size in (("action", 0, study.n_actions), ("state", MISSING, study.n_states)):
             if ((rows[name] < low) | (rows[name] >= size)).any():
@@ -161,7 +165,7 @@ class Replica:
         self.trial_state = self.trial_state.after([event])
         self.engine.pause = self.trial_state.pause
         if event.kind == Event.AMENDMENT:
-            self.engine.amend(self.trial_state.study)
+            self.engine.amend(self.trial_state.study, entry=event.entry)
         elif event.kind == Event.ERASURE:
             self.erased_tags |= erased_appearances([event])
         elif event.kind == Event.WITHDRAWAL and event.subject in self.by_number:

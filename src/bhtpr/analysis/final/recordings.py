@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from bhtpr.analysis.final.data import TrialData
-from bhtpr.engine.batches import offsets_of
+from bhtpr.engine.batches import clocks_of
+from bhtpr.engine.clocks import Clock, set_clocks
 from bhtpr.engine.engine import REASONS, Reason, new_rows
 from bhtpr.engine.growing_log import Decisions
 from bhtpr.engine.log import Log
@@ -84,7 +85,8 @@ def recording_of_export(data: TrialData, previous: Sequence[Log]) -> Recording:
     rows["action"], rows["available"] = log.action[order], log.available[order]
     codes = {reason: code for code, reason in enumerate(REASONS) if reason}
     rows["reason"] = frame["reason"].cast(pl.String).replace_strict(codes, default=0).to_numpy()[order]
-    rows["utc_offset"] = _offsets(data)[order]
+    if data.study.policy.has_daily_cap:
+        set_clocks(rows, _clocks(data, order))
     values = np.where(log.ends, log.outcome, np.nan) if data.study.reward.at == "episode_end" else log.outcome
     paid = np.flatnonzero(~np.isnan(values[order]) & bool(data.study.reward.column))
     outcomes = np.zeros(len(paid), OUTCOME)
@@ -105,11 +107,8 @@ def _pauses(rows: np.ndarray) -> np.ndarray:
     return pauses[np.maximum.accumulate(np.where(paused | rows["available"], np.arange(len(rows)), 0))]
 
 
-def _offsets(data: TrialData) -> np.ndarray:
-    """Of each participant's clock, in minutes, which only a cap by calendar days reads."""
-    if not data.study.policy.has_daily_cap:
-        return np.zeros(len(data.log), np.int16)
-    zones = data.columns([TIME_ZONE]).frame[TIME_ZONE].to_numpy() if data.table.has(TIME_ZONE) else None
-    return np.array(
-        offsets_of(data.study, pl.Series(data.times).cast(pl.Datetime("us", "UTC")).to_list(), zones)
+def _clocks(data: TrialData, order: np.ndarray) -> list[Clock]:
+    zones = (
+        data.columns([TIME_ZONE]).frame[TIME_ZONE].to_numpy()[order] if data.table.has(TIME_ZONE) else None
     )
+    return clocks_of(data.study, pl.Series(data.times[order]).cast(pl.Datetime("us", "UTC")).to_list(), zones)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.cohort.timelines import NONE, least_gap, link_rows, neighbours
+from bhtpr.kernels.cohort.timelines import ASSUMED, NONE, OWN, least_gap, link_rows, neighbours
 from bhtpr.kernels.jit import allocating_kernel, inlined, kernel
 from bhtpr.kernels.sampling import choose
 
@@ -19,8 +19,11 @@ MINUTE, DAY = 60 * 10**6, 86400 * 10**6
 
 
 @inlined
-def _local_day(row: np.void) -> int:
-    return (row["time"] + MINUTE * row["utc_offset"]) // DAY
+def _local_day(row: np.void, calendar: tuple) -> int:
+    """`calendar` is an offset, and the last entry at which it replaces an assumed one."""
+    offset, through = calendar
+    is_replaced = row["offset_source"] == ASSUMED and row["entry"] <= through
+    return (row["time"] + MINUTE * (offset if is_replaced else row["utc_offset"])) // DAY
 
 
 @kernel
@@ -33,6 +36,7 @@ def _distance(
     least_action: np.int64,
     step: float,
     longest_jump: float,
+    calendar: tuple,
 ) -> int:
     """How far the `count`th row with at least `least_action` is from a new one, going on from its neighbour.
 
@@ -44,7 +48,7 @@ def _distance(
         gap, time = abs(rows[row].time - time), rows[row].time
         is_later = time > new["time"]
         if unit == DAYS:
-            far = max((_local_day(rows[row]) - _local_day(new)) * (2 * is_later - 1), 0)
+            far = max((_local_day(rows[row], calendar) - _local_day(new, calendar)) * (2 * is_later - 1), 0)
         elif unit == CLOCK:
             far += gap
         else:
@@ -62,6 +66,7 @@ def _is_full(
     windows: np.ndarray,
     least_action: np.int64,
     steps: tuple,
+    calendar: tuple,
 ) -> bool:
     """Whether some window around a new row already holds its most rows with at least `least_action`.
 
@@ -78,15 +83,38 @@ def _is_full(
         before, after = neighbours(rows, participants, new["participant"], new["time"])
         step = size if least_gap(rows, person, before, after, new["time"]) < size * single else 0.0
         for later in range(most + 1):
-            ahead = _distance(new, rows, after, later, window, least_action, step, longest)
+            ahead = _distance(new, rows, after, later, window, least_action, step, longest, calendar)
             if ahead == within:
                 break
-            if (
-                ahead + _distance(new, rows, before, most - later, window, least_action, step, longest)
-                < within
-            ):
+            behind = _distance(new, rows, before, most - later, window, least_action, step, longest, calendar)
+            if ahead + behind < within:
                 return True
     return False
+
+
+@inlined
+def _is_capped(
+    new: np.void, rows: np.ndarray, participants: np.ndarray, caps: np.ndarray, steps: tuple, rezoned: int
+) -> bool:
+    """Whether a dose would break a cap, in any calendar that the participant may live by.
+
+    A row with no offset of its own counts at the participant's latest. It also counts at 0 once the app has
+    sent offsets, and until then in the study's zone, which was last amended at the entry `rezoned`.
+    """
+    person = participants[new["participant"]]
+    if not person["doses"]:
+        return False
+    likely = other = (np.int64(new["utc_offset"]), rezoned)
+    stated = person["last_stated"]
+    if new["offset_source"] == OWN:
+        likely = other = (np.int64(new["utc_offset"]), WHOLE_TRIAL)
+    elif new["offset_source"] == ASSUMED and stated != NONE and rows[stated].offset_source == OWN:
+        likely = (np.int64(rows[stated].utc_offset), WHOLE_TRIAL)
+    if new["offsets_seen"]:
+        other = (np.int64(0), WHOLE_TRIAL)
+    return _is_full(new, rows, participants, caps, np.int64(1), steps, likely) or (
+        other != likely and _is_full(new, rows, participants, caps, np.int64(1), steps, other)
+    )
 
 
 @kernel
@@ -94,8 +122,9 @@ def mark_crowded(
     new: np.ndarray, rows: np.ndarray, participants: np.ndarray, windows: np.ndarray, found: np.ndarray
 ) -> None:
     """Which new rows would make too many decision points in some window."""
+    zero = np.int64(0)
     for index in range(len(new)):
-        found[index] = _is_full(new[index], rows, participants, windows, np.int64(0), (0.0, 0.0, 0.0))
+        found[index] = _is_full(new[index], rows, participants, windows, zero, (0.0, 0.0, 0.0), (zero, zero))
 
 
 @inlined
@@ -137,7 +166,7 @@ def decide(
     `probabilities` come from `bounded`, and are replaced where there is a reason not to follow them. No
     participant may have two of the new rows.
     """
-    limits, caps, steps, run_in, pause = rules
+    limits, caps, steps, rezoned, run_in, pause = rules
     for index in range(len(new)):
         row = new[index]
         person = participants[row.participant]
@@ -148,7 +177,7 @@ def decide(
                 features[index, column] = math.nan
         elif not row.available:
             row.reason = UNAVAILABLE
-        elif len(caps) and _is_full(row, rows, participants, caps, np.int64(1), steps):
+        elif len(caps) and _is_capped(row, rows, participants, caps, steps, rezoned):
             row.reason = DOSE_CAP
         elif pause != RUNNING:
             row.reason = PAUSED

@@ -11,6 +11,8 @@ import numpy as np
 from bhtpr.kernels.jit import allocating_kernel, inlined, kernel
 
 NONE = -1
+# A row's offset is the request's own, or the same as the study's zone, or that zone's for want of one.
+OWN, AS_STUDY, ASSUMED = range(3)
 # The trace of past draws forgets at this rate for each decision point.
 TRACE_DECAY = 0.8
 # A discounted sum ends where its weights fall below this.
@@ -35,6 +37,8 @@ ROW = np.dtype(
         ("after", np.int32),
         ("last_outcome", np.int32),
         ("utc_offset", np.int16),  # of the participant's clock, in minutes
+        ("offset_source", np.int8),
+        ("offsets_seen", np.bool_),  # this or an earlier row's timestamp had an offset other than 0
         ("action", np.int8),
         ("available", np.bool_),
         ("reason", np.int8),
@@ -48,6 +52,7 @@ PARTICIPANT = np.dtype(
     [
         ("least_gap", np.float64),  # between two of their rows; set at their first
         ("cursor", np.int32),
+        ("last_stated", np.int32),  # their latest row whose offset was not assumed; set at their first
         ("decisions", np.int32),
         ("doses", np.int32),
         ("withdrawn", np.bool_),
@@ -152,6 +157,9 @@ def link_rows(
             rows[row.after].before = index
         person.least_gap = least_gap(rows, person, row.before, row.after, row.time)
         person.cursor = index
+        stated = person.last_stated if person.decisions else NONE
+        is_latest = row.offset_source != ASSUMED and (stated == NONE or rows[stated].time < row.time)
+        person.last_stated = index if is_latest else stated
         person.decisions += 1
         person.doses += row.action > 0
         row.sent_outcome, row.outcome, row.last_outcome = np.nan, np.nan, NONE

@@ -72,7 +72,8 @@ ERASED_TAGS = select(participants.c.tag).where(participants.c.name.is_(None))
 
 _logged = select(
     *decisions.c["entry", "participant", "time", "episode", "features", "state", "available", "reason"],
-    *decisions.c["probabilities", "draw", "action", "policy", "logged_at", "utc_offset"],
+    *decisions.c["probabilities", "draw", "action", "policy", "logged_at"],
+    *decisions.c["utc_offset", "offset_source", "offsets_seen"],
     case((decisions.c.features.is_(None), decisions.c.context)),
 )
 DECISIONS_BETWEEN = _between(_logged, decisions.c.entry)

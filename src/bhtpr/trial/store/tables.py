@@ -74,8 +74,10 @@ decisions = Table(
     Column("logged_at", Double, nullable=False),
     # As the policy saw them, derived ones too. Null in rows that were logged in format 1.
     Column("features", Text),
-    # Of the participant's clock, in minutes. Null for an index, and in format 1.
+    # The `Clock` of engine/clocks.py. Null in format 1, and the first two for an index.
     Column("utc_offset", Integer),
+    Column("offset_source", Integer),
+    Column("offsets_seen", Integer),
     Column("seal", Text),
     Index("decisions_by_participant", "participant", "time", unique=True),
 )

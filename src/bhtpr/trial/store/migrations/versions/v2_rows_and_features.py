@@ -41,13 +41,15 @@ RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$ BEGIN
     RETURN TRUE;
 END $$
 """
+CLOCK = ("utc_offset", "offset_source", "offsets_seen")
 # ANALYZE would keep samples of these, which no erasure could reach.
 PERSONAL = {
     "participants": {"name": "text"},
     "decisions": dict.fromkeys(
         ["episode", "context", "sent_reason", "features", "probabilities", "seal"], "text"
     )
-    | {"time": "bigint", "draw": "float8", "logged_at": "float8", "utc_offset": "integer"},
+    | {"time": "bigint", "draw": "float8", "logged_at": "float8"}
+    | dict.fromkeys(CLOCK, "integer"),
     "outcomes": {"reward": "float8", "logged_at": "float8", "seal": "text"},
 }
 LOG = ("decisions", "outcomes", "events")
@@ -66,7 +68,8 @@ def upgrade() -> None:
     guard("previous_studies", "number = NEW.number")
     # Null in the rows so far, which cannot be changed. Their contexts give the same features.
     op.add_column("decisions", Column("features", Text))
-    op.add_column("decisions", Column("utc_offset", Integer))
+    for column in CLOCK:
+        op.add_column("decisions", Column(column, Integer))
     for table in LOG:
         op.add_column(table, Column("seal", Text))
     counted = Column("field", Text, primary_key=True), Column("times", Whole, nullable=False)
