@@ -69,7 +69,7 @@ def test_an_outcome_outside_the_range_is_refused_by_its_row(tmp_path):
 def test_the_range_spares_placeholders_and_a_previous_study_in_another_unit():
     episodic = Study.from_text(f'{TOP}{REWARD}range = [1, 9]\nat = "episode_end"')
     assert read_records(episodic, table(y=[0, 5])).outcome.tolist() == [0, 5]
-    assert episodic.outcome_of(0) == 0
+    assert episodic.outcome_of(0) is None
     study = Study.from_text(f"{TOP}{REWARD}range = [1, 9]\n[policy]\nsame_outcome_scale = false")
     assert read_records(study, table(y=[600]), previous=True).outcome.tolist() == [600]
     with pytest.raises(InputError, match="outside"):

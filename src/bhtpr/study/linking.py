@@ -22,22 +22,6 @@ def episode_outcomes(outcome: np.ndarray, episode: np.ndarray) -> np.ndarray:
     return totals[episode]
 
 
-def finished_outcomes(outcome: np.ndarray, episode: np.ndarray, is_decision: np.ndarray) -> np.ndarray:
-    """As `episode_outcomes`, for a whole table, whose other episodes can show that a 0 is a placeholder.
-
-    They do if each outcome other than 0 is on its episode's last row, or each on its last decision, and
-    some come after a 0. An episode with a blank in that place then has no outcome.
-    """
-    totals = episode_outcomes(outcome, episode)
-    paid = np.nan_to_num(totals) != 0
-    if (paid & (outcome == 0)).any():
-        for last in (_last_of_each(np.arange(len(episode)), episode), last_decisions(episode, is_decision)):
-            blank = last[np.isnan(outcome[last])]
-            if not paid[blank].any():
-                return np.where(np.isin(episode, episode[blank]), np.nan, totals)
-    return totals
-
-
 def contradicts(outcome: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """The rows that hold another outcome than their episode's. A zero before it is a placeholder."""
     return ~np.isnan(outcome) & (outcome != totals) & (outcome != 0)

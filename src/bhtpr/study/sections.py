@@ -71,9 +71,11 @@ class Reward(Settings):
         return self.range or (-LARGEST_OUTCOME, LARGEST_OUTCOME)
 
     def is_outside(self, outcomes: Any) -> Any:
-        """Of the limits. Before an episode's end, 0 is a placeholder and not an outcome."""
-        outside = (outcomes < self.limits[0]) | (outcomes > self.limits[1])
-        return outside & (outcomes != 0) if self.at == "episode_end" else outside
+        return (outcomes < self.limits[0]) | (outcomes > self.limits[1])
+
+    def is_placeholder(self, outcomes: Any) -> Any:
+        """A 0 that cannot be an outcome, and so stands in until its episode has one."""
+        return (outcomes == 0) & (self.at == "episode_end" and self.is_outside(0))
 
     @property
     def out_of_range(self) -> str:
@@ -123,6 +125,7 @@ class TableFormat(Settings):
     decimal_mark: Literal[".", ","] | None = None
     sheet: str | None = None
     repeats: Literal["first", "last", "fullest"] | None = None
+    early_zero: Literal["missing", "outcome"] | None = None
     probability_of: Literal["treatment", "action_taken"] | None = None
 
 

@@ -208,6 +208,8 @@ class Study(Settings):
             outcome = number(value, self.missing_outcomes)
         except ValueError as error:
             raise ContextError("reward", value, str(error)) from None
+        if self.reward.is_placeholder(outcome):
+            return None
         if self.reward.is_outside(outcome):
             raise ContextError("reward", value, self.reward.out_of_range)
         return None if math.isnan(outcome) else outcome

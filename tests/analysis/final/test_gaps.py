@@ -66,9 +66,16 @@ def test_a_placeholder_is_not_an_episodes_outcome(outcomes, expected):
     assert records.outcome[records.ends].tolist() == expected
 
 
-def test_episodes_that_stop_early_at_a_placeholder_are_pointed_out():
-    notes = read_records(AT_END, episodes([0, 0, 5], [0, 0], [0, 0, 0])).notes
-    assert [note[:24] for note in notes] == ["1 episode(s) stop at a 0"]
+def test_an_end_of_study_column_has_its_dropouts_read_by_the_same_rule():
+    rng = np.random.default_rng(0)
+    table = opposite_effects(people=40, points=10).filter((pl.col("id") % 4 > 0) | (pl.col("t") < 6))
+    table = table.with_columns(end=pl.when(pl.col("t") == 9).then(pl.Series(rng.random(len(table)))))
+    filled = table.with_columns(pl.col("end").fill_null(0))
+    with pytest.raises(InputError, match=r'column "end": 10 episode.s. stop early at a 0'):
+        analyse(STUDY, filled, distal="end", reruns=0)
+    told = Study.from_text(TEXT + '[table]\nearly_zero = "missing"')
+    one, other = (analyse(*each, distal="end", reruns=0) for each in [(told, filled), (STUDY, table)])
+    assert one.distal == other.distal
 
 
 def test_blanks_that_stand_for_no_treatment_are_never_taken_for_a_dose():

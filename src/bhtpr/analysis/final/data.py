@@ -18,8 +18,9 @@ from bhtpr.files.cells import meaning, quoted
 from bhtpr.files.rows import Rows, concatenate
 from bhtpr.files.tables import FRAME_ROWS
 from bhtpr.study.analysis_plan import AnalysisPlan
-from bhtpr.study.linking import contradicts, finished_outcomes
+from bhtpr.study.linking import contradicts
 from bhtpr.study.reading.accounting import IF_BLANK_IS_UNTREATED
+from bhtpr.study.reading.final_outcomes import Episodes
 from bhtpr.study.reading.labels import with_labels
 from bhtpr.study.reading.layout import export_name
 from bhtpr.study.reading.records import Records
@@ -152,7 +153,11 @@ class TrialData:
         rows = self.columns([column])
         values = rows.numbers(column, self.layout.missing)
         self._drop_sentinels(column, values)
-        final = finished_outcomes(values, self.log.participant, self.log.is_decision)
+        log, row = self.log, self._records.row
+        people = Episodes(
+            self.table, self.layout.table, log.participant, self.times, log.linked, log.is_decision, row
+        )
+        final = people.outcomes(values, column, self.notes)
         problem = "is not this participant's last value. An end-of-study outcome needs one value for each."
         rows.require(~contradicts(values, final), column, problem)
         return final

@@ -80,6 +80,8 @@ def draft_study(
     if not variables:
         variables, suggestions = _choose_state(guessing.state_candidates(list(spare.values()), people))
 
+    series = _series(people, roles["episode"])
+    zero_filled = outcome is not None and _is_zero_filled(outcome, series)
     markers = {marker: None for each in [*roles.values(), outcome] if each for marker in each.markers}
     lines = [
         "# A draft: check every line. `bhtpr inspect` shows what it makes of the table.",
@@ -88,7 +90,7 @@ def draft_study(
         f'actions = {_toml(actions)}  # the first is "no treatment"'
         if actions
         else "# actions = [0, 1]  # no action column was found; name it under [columns] too",
-        f"horizon = {_horizon(people, roles['episode'])}  # decision points in an episode, for planning",
+        f"horizon = {_horizon(series)}  # decision points in an episode, for planning",
         f"missing = {_toml(list(markers))}  # codes for a missing value, besides empty cells and NA",
         "",
         "[columns]",
@@ -96,13 +98,13 @@ def draft_study(
         f"time = {_toml([each.name for each in clock] if len(clock) > 1 else clock[0].name)}",
         *(_naming(role, each) if each else f'# {role} = "..."' for role, each in roles.items()),
         *_time_rules(clock, [people, *filter(None, [roles["episode"]])]),
-        *_table_format(settings, profiles.values()),
+        *_table_format(settings, profiles.values(), zero_filled),
         "",
         "# What the trial tailors to. Use only what is known before the decision, and keep them few.",
         *(line for each in variables for line in _variable(table, each)),
         *(f"# {line}" if line else "" for each in suggestions for line in _variable(table, each)),
         "[reward]",
-        *_reward(outcome, people),
+        *_reward(outcome, people, zero_filled),
         "",
         "[analysis]  # the primary analysis; controls predict the outcome, and so narrow the interval",
         f"controls = {_toml([each.name for each in variables if each.distinct <= 2 or not each.levels])}",
@@ -147,11 +149,11 @@ def _naming(key: str, column: Profile) -> str:
     return f"{key} = {_toml(column.name)}" + f"  # {printable(column.description)}" * bool(column.description)
 
 
-def _reward(column: Profile | None, people: Profile) -> list[str]:
+def _reward(column: Profile | None, people: Profile, zero_filled: bool) -> list[str]:
     if column is None:
         return ['# column = "..."']
     lines = [f"{_naming('column', column)}  # measured after the decision; more is better"]
-    if np.mean(column.codes < 0) > 0.5 or count_distinct(people, column) == people.distinct:
+    if zero_filled or np.mean(column.codes < 0) > 0.5 or count_distinct(people, column) == people.distinct:
         lines.append('# at = "episode_end"  # few rows have their own: is it one outcome for each episode?')
     return [
         *lines,
@@ -160,13 +162,31 @@ def _reward(column: Profile | None, people: Profile) -> list[str]:
     ]
 
 
-def _horizon(people: Profile, episode: Profile | None) -> int:
-    series = people.codes * (episode.distinct + 1) + episode.codes if episode else people.codes
-    return int(np.median(np.unique(series[people.codes >= 0], return_counts=True)[1]))
+def _series(people: Profile, episode: Profile | None) -> np.ndarray:
+    """A number for each row's episode, or -1 if the row is nobody's."""
+    series = people.codes * (episode.distinct + 1) + episode.codes + 1 if episode else people.codes
+    return np.where(people.codes >= 0, series, -1)
 
 
-def _table_format(settings: TableFormat, columns: Iterable[Profile]) -> list[str]:
+def _horizon(series: np.ndarray) -> int:
+    return int(np.median(np.unique(series[series >= 0], return_counts=True)[1]))
+
+
+def _is_zero_filled(column: Profile, series: np.ndarray) -> bool:
+    """Whether no episode has two numbers other than 0, and some have one beside zeros."""
+    if column.numbers is None:
+        return False
+    paid = series[(np.nan_to_num(column.numbers) != 0) & (series >= 0)]
+    return len(np.unique(paid)) == len(paid) and bool(np.isin(paid, series[column.numbers == 0]).any())
+
+
+def _table_format(settings: TableFormat, columns: Iterable[Profile], zero_filled: bool) -> list[str]:
     lines = [f"{key} = {_toml(value)}" for key, value in settings if value]
+    if zero_filled:
+        lines += [
+            '# An episode that stops early at a 0: "missing" if it dropped out, "outcome" if the 0 is real.',
+            '# early_zero = "missing"',
+        ]
     if doubtful := [quoted(column.name) for column in columns if column.has_doubtful_marks]:
         lines += [
             f"# To do: numbers such as 1,234 leave the decimal mark in doubt in {', '.join(doubtful)}.",

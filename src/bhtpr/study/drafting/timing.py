@@ -74,6 +74,8 @@ def _candidates(columns: Sequence[Profile], people: Profile) -> Iterator[Iterato
     yield chain(([each] for each in counters + dates), pairs, triples)
     # The number of a row in the whole table would hide every gap.
     others = [each for each in columns if each.distinct < len(each.codes) or people.distinct == 1]
+    # An outcome that is 0 until the last row rises too.
+    others = [each for each in others if each.words & names.TIMES or not each.words & names.REWARDS]
     small = [each for each in others if each.is_whole and 1 < each.distinct <= 24]
     outer = periods + [each for each in others if each.is_whole and each.is_sorted_within(people)]
     nested = ([one, two] for one, two in product(outer, small) if two.is_sorted_within(people, one))

@@ -5,7 +5,8 @@ import numpy as np
 from bhtpr.errors import InputError
 from bhtpr.files.cells import quoted
 from bhtpr.files.tables import Table
-from bhtpr.study.linking import contradicts, finished_outcomes, last_decisions
+from bhtpr.study.linking import contradicts, last_decisions
+from bhtpr.study.reading.final_outcomes import Episodes
 from bhtpr.study.reading.layout import Layout
 from bhtpr.study.reading.records import Records
 from bhtpr.study.spec import Study
@@ -71,8 +72,11 @@ def account(
     if study.known_rewards is not None:
         outcome[is_decision] = np.array(study.known_rewards)[state[is_decision], action[is_decision]]
     elif study.reward.at == "episode_end" and layout.reward and size:
-        totals = finished_outcomes(outcome, episode, is_decision)
-        notes += _cut_short(outcome, totals, episode)
+        episodes = Episodes(
+            table, layout.table, episode, arrays["ticks"], padded(linked), is_decision, arrays["row"]
+        )
+        has_range = bool(study.reward.range) and layout.same_unit
+        totals = episodes.outcomes(outcome, layout.reward, notes, has_range, logged=layout.kind == "export")
         _check_outcomes(outcome, totals, arrays["row"], table, layout.reward)
         last, outcome = last_decisions(episode, is_decision), np.where(is_decision, 0.0, np.nan)
         outcome[last], ends[last] = totals[last], ~np.isnan(totals[last])
@@ -104,18 +108,6 @@ def account(
         dropped={reason: count for reason, count in dropped.items() if count},
         notes=tuple(notes),
     )
-
-
-def _cut_short(outcome: np.ndarray, totals: np.ndarray, episode: np.ndarray) -> list[str]:
-    """Where zeros are placeholders, only the team knows if an episode that stops early at one had ended."""
-    lengths, paid = np.bincount(episode)[episode], np.nan_to_num(totals) != 0
-    if not (paid & (outcome == 0)).any():
-        return []
-    count = len(np.unique(episode[(totals == 0) & (lengths < lengths[paid].min())]))
-    return [
-        f"{count:,} episode(s) stop at a 0, and sooner than any that has another outcome. Their outcome was "
-        "taken to be 0. If it is unknown, as after dropping out, leave their last outcome blank."
-    ] * (count > 0)
 
 
 def _check_outcomes(

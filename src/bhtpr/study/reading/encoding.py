@@ -28,11 +28,10 @@ def encode(study: Study, rows: Rows, layout: Layout) -> dict[str, np.ndarray]:
         doses = [rows.probabilities(column, layout.missing) for column in layout.dose_probabilities]
         arrays["dose_probabilities"] = np.column_stack(doses)
     if layout.reward:
+        reward = study.reward if layout.same_unit else study.reward.model_copy(update={"range": None})
         outcome = arrays["outcome"] = rows.numbers(layout.reward, layout.missing_outcomes)
-        # A previous study's outcome may be in another unit than the range.
-        reward = study.reward
-        if layout.kind == "previous" and not study.policy.same_outcome_scale:
-            reward = reward.model_copy(update={"range": None})
+        if reward.is_placeholder(0):
+            outcome = arrays["outcome"] = np.where(outcome == 0, np.nan, outcome)
         rows.require(~reward.is_outside(outcome), layout.reward, reward.out_of_range)
     return arrays
 

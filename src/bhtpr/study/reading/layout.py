@@ -37,6 +37,7 @@ class Layout:
     time_rules: TimeRules
     table: TableFormat
     dose_probabilities: tuple[str, ...] = ()  # of each action but the first, where there are several
+    same_unit: bool = True  # as the study's outcome, so that its `range` applies
     further: tuple[str, ...] = ()  # columns that an analysis reads, in which repeated rows must agree too
 
     @property
@@ -108,6 +109,7 @@ def previous_layout(study: Study) -> Layout:
         missing_outcomes=missing_markers(markers, study.reward.missing),
         time_rules=previous.time or inherited,
         table=previous.table or own.table,
+        same_unit=study.policy.same_outcome_scale,
     )
 
 
