@@ -23,7 +23,11 @@ YES_OR_NO = [[0, 0, 0, 1], [0, 0, 0, 0], [0, 0]]
 
 
 def episodes(outcomes):
-    rows = [(who, time, 0.5, (who + time) % 2, y) for who, each in enumerate(outcomes) for time, y in enumerate(each)]
+    rows = [
+        (who, time, 0.5, (who + time) % 2, y)
+        for who, each in enumerate(outcomes)
+        for time, y in enumerate(each)
+    ]
     return pl.DataFrame(rows, ["id", "t", "p", "a", "y"], orient="row")
 
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from bhtpr import Cohort, Trial
+from bhtpr import Cohort, Trial, analyse
 from bhtpr.engine.recording import Rerunner
 from tests.trial.cohort import HOME, make_study
 from tests.trial.conftest import only
@@ -123,6 +123,19 @@ def test_what_one_worker_saw_holds_for_the_others_and_outlives_an_erasure(new_tr
         trial.erase("tokyo")
         assert actions(other, later) == [1, 0, 0]
     assert trial.replay().ok
+
+
+def test_an_export_can_be_rerun_in_the_zones_that_its_contexts_give():
+    rng, cohort = np.random.default_rng(0), Cohort(make_study(TOKYO.removeprefix(EAGER)))
+    people, zones = list(range(12)), ["Europe/London", None, "America/Sao_Paulo"] * 4
+    for _, time in (each for date in range(11, 16) for each in day("", f"01-{date}")):
+        cohort.decide(people, time, HOME | {"time_zone": zones})
+        cohort.record_outcomes(people, time, rng.normal(size=12))
+        cohort.update(only_if_due=True)
+    found = analyse(cohort.study, cohort.export(), reruns=2, workers=1, progress=False)
+    assert not found.why_no_reruns
+    without = analyse(cohort.study, cohort.export().drop("time_zone"), reruns=2, workers=1, progress=False)
+    assert without.why_no_reruns
 
 
 def test_a_batch_is_read_as_its_requests_in_turn():
