@@ -116,9 +116,9 @@ def calibration(rng, repeats, **people):
     return np.array(found)
 
 
-def rare(rng, action, share=0.01):
-    """A dose now and then adds 1 / `share`."""
-    return rng.normal(size=action.shape) + action * (rng.random(action.shape) < share) / share
+def rare(rng, action, share=0.01, effect=1.0):
+    """A dose now and then adds `effect` / `share`."""
+    return rng.normal(size=action.shape) + action * (rng.random(action.shape) < share) * effect / share
 
 
 def faulty(rng, action, count):
@@ -147,6 +147,7 @@ TAILS = {
     "one faulty reading": (0.2, lambda rng, action: faulty(rng, action, 1)),
     "three faulty readings": (0.2, lambda rng, action: faulty(rng, action, 3)),
     "one person in a wrong unit": (0.2, wrong_unit),
+    "1 dose in 500 adds 250": (0.5, lambda rng, action: rare(rng, action, 0.002, 0.5)),
 }
 
 

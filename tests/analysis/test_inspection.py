@@ -211,6 +211,47 @@ def test_faults_that_few_share_do_not_decide_and_are_pointed_out(rng, name, shap
     assert compare(plain_study(1), table, table).new.notes == found.notes
 
 
+def with_lone_extremes(rng, size=300):
+    """A dose takes 0.2 away, but twice it adds `size`."""
+    table = simulated(rng, [-0.2])
+    rows = np.flatnonzero(table["a"])[[10, 900]]
+    return table.with_columns(table["y"].clone().scatter(rows, size))
+
+
+def test_an_interval_covers_both_readings_of_extremes_that_may_be_real(rng):
+    table = with_lone_extremes(rng)
+    without, ranged = (
+        table.filter(pl.col("y") < 8),
+        plain_study(1, reward={"column": "y", "range": [-9, 500]}),
+    )
+    found, faults, real = (
+        inspect(plain_study(1), table),
+        inspect(plain_study(1), without),
+        inspect(ranged, table),
+    )
+    plain = wcls(table["id"], table["a"], 0.5, table["y"])
+    assert found.effect().estimate == pytest.approx(faults.effect().estimate, abs=0.02)
+    assert found.effect().low == pytest.approx(
+        min(faults.effect().low, plain.estimate - 2 * plain.standard_error), abs=0.03
+    )
+    assert found.effect().high == pytest.approx(plain.estimate + 2 * plain.standard_error, abs=0.03)
+    assert (faults.sureness(0), found.sureness(0)) == ("clear", "unclear")
+    assert real.effect().estimate == pytest.approx(plain.estimate, abs=0.02)
+    assert "within `range`" in real.notes[0]
+
+
+def test_a_verdict_does_not_rest_on_one_reading_of_extremes_that_may_be_real(rng):
+    table, other = with_lone_extremes(rng), simulated(rng, [0.15])
+    verdicts = [
+        compare(plain_study(1), each, other).effects[0].verdict
+        for each in (table, table.filter(pl.col("y") < 8))
+    ]
+    assert verdicts == ["undecided", "differs"]
+    untreated = table.with_columns(a=1 - pl.col("a"), y=pl.when(pl.col("y") > 8).then(700).otherwise("y"))
+    (state,) = compare(plain_study(1), untreated, untreated.filter(pl.col("y") < 8)).states
+    assert state.outcomes.verdict == "undecided"
+
+
 def climbing(rng, people, decisions):
     """A dose makes it likelier to move up a ladder of three states."""
     action, state = rng.integers(2, size=(people, decisions)), np.zeros((people, decisions), int)

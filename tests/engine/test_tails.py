@@ -12,9 +12,9 @@ from tests.engine.finished import log_of, make_study
 STUDY = make_study(1)
 
 
-def scale_of(outcomes):
+def scale_of(outcomes, study=STUDY):
     table = table_of(a=np.indices(outcomes.shape)[1] % 2, p=0.5, available=True, y=outcomes)
-    return Tails.of(STUDY, log_of(STUDY, table)).scale
+    return Tails.of(study, log_of(study, table)).scale
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,17 @@ def test_a_trial_weighs_an_outcome_too_rare_for_its_sample_against_a_small_oppos
     assert cohort.decide(["new"], 100).probabilities[0, 1] == pytest.approx(chance, abs=0.1)
     unit = cohort._engine.in_force.state.memory.sums.scale.unit
     assert 0.5 < unit / cohort.export()["reward"].std() < 2
+
+
+def test_within_a_stated_range_a_lone_extreme_counts_in_full_and_a_wrong_unit_is_still_pointed_out():
+    study, outcomes = (
+        make_study(1, reward='column = "y"\nrange = [-1, 1024]'),
+        np.tile([-1.0, 0, 1], (10, 40)),
+    )
+    outcomes[0, 2] = 1024
+    assert scale_of(outcomes, study).unit == pytest.approx(outcomes.std())
+    study = make_study(1, reward='column = "y"\nrange = [-99, 999]')
+    assert after_a_trial(wrong_unit, 40, study).status()["wild_outcomes"] > 90
 
 
 def test_the_published_method_counts_a_shared_tail_too():

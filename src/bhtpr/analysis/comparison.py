@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bhtpr.analysis.coverage import Coverage, list_states, pulled_in_note
+from bhtpr.analysis.coverage import Coverage, list_states
 from bhtpr.analysis.effects import EffectScores, baselines
 from bhtpr.analysis.learning import FittedLearner, trust
 from bhtpr.analysis.means import Means
@@ -81,8 +81,7 @@ class ComparedTable:
         self._study, self._listed, self._state = study, listed, records.state
         finished = FinishedStudy.of(study, records)
         self.log, self.scale = finished.log, Tails.of(study, finished.log).scale
-        notes = pulled_in_note(study, self.log, self.scale, records.row + records.first_row)
-        self.coverage = replace(Coverage.of(listed, records), notes=(*finished.notes, *notes))
+        self.coverage = replace(Coverage.of(listed, records), notes=finished.notes)
 
     def effects(self, unit: float) -> tuple[Means, Means]:
         """On average, and by state."""
@@ -91,7 +90,7 @@ class ComparedTable:
         return scores.average().rescaled(ratio), by_state.rescaled(ratio)
 
     def baselines(self, unit: float, centre: float) -> Means:
-        means = baselines(self.log, self.scale, self._state, self._listed.n_states)
+        means = baselines(self._study, self.log, self.scale, self._state, self._listed.n_states)
         if self._study.policy.same_outcome_scale:
             return means.rescaled(self._ratio(unit), (self.scale.centre - centre) / unit)
         outcomes = self.scale.standardized(self.log.sample_outcomes())

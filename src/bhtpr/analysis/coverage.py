@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bhtpr.engine.log import Log
-from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.states import cuts_note, median_cuts, with_cuts
 from bhtpr.files.source import BATCH_ROWS
 from bhtpr.study.reading.records import Records
@@ -109,19 +107,6 @@ def list_states(study: Study, tables: Sequence[Records]) -> tuple[Study, list[Re
         following = np.where(records.next_state == MISSING, MISSING, np.roll(state, -1))
         restated.append(replace(records, state=state, next_state=following, n_states=listed.n_states))
     return listed, restated, cuts_note(study, cuts)
-
-
-def pulled_in_note(study: Study, log: Log, scale: OutcomeScale, rows: np.ndarray) -> list[str]:
-    """For outcomes far past the fences, if they are too many to be called wild. `rows` are row numbers."""
-    far = np.flatnonzero(scale.is_wild(log.outcome) & (log.ends | study.reward.is_immediate))
-    if not len(far) or OutcomeScale.of(log.sample_outcomes()).is_wild(log.outcome[far]).all():
-        return []
-    people = len(np.unique(log.participant[far]))
-    low, high = scale.centre - scale.reach, scale.centre + scale.reach
-    return [
-        f"{len(far):,} outcome(s) of {people} participant(s) are far from all the rest, first in row "
-        f"{rows[far].min()}. No outcome counts as below {low:.4g} or above {high:.4g}. Check their unit."
-    ]
 
 
 def _participants_by_state(participant: np.ndarray, state: np.ndarray, n_states: int) -> np.ndarray:

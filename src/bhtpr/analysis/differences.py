@@ -131,7 +131,7 @@ def _as_means(side: _Shares) -> Means:
     size = side.effective_size
     adjusted = (side.mean * size + 2) / (size + 4)  # Agresti and Coull: a count of 0 is not a certainty
     variance = np.maximum((side.influence**2).sum(axis=0), adjusted * (1 - adjusted) / (size + 4))
-    return Means(side.mean, np.sqrt(variance), np.full(len(variance), side.participants - 1))
+    return Means(side.mean, np.sqrt(variance), np.full(len(variance), side.participants - 1), side.mean)
 
 
 def _pooled_residuals(sample: ActionCounts) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bhtpr.analysis.coverage import Coverage, list_states, pulled_in_note
+from bhtpr.analysis.coverage import Coverage, list_states
 from bhtpr.files.json_values import as_plain
 from bhtpr.study.reading import read_records
 from bhtpr.study.spec import Study
@@ -110,7 +110,6 @@ def inspect(
 
     finished = FinishedStudy.of(study, records)
     found, log, state = replace(found, notes=(*finished.notes, *notes)), finished.log, restated.state
-    rows = records.row + records.first_row
     del records, restated, finished  # The log has its own copies of their largest arrays.
     if study.n_actions < 2 or not found.outcome_counts.any():
         return found
@@ -118,14 +117,14 @@ def inspect(
         study = study.model_copy(update={"reward": study.reward.model_copy(update={"cost": 0.0})})
         found = replace(found, notes=(*found.notes, COST_LEFT_OUT))
     fitted = FittedLearner(study, log)
-    implied = fitted.implied_policy(listed, state)
+    scores = EffectScores(fitted) if study.reward.column and fitted.scale.unit else None
+    implied = fitted.implied_policy(listed, state, scores.doubts(state, listed.n_states) if scores else 0.0)
     found = replace(found, policy=implied, effective_sample_size=fitted.effective_sample_size())
-    if not study.reward.column or not (unit := fitted.scale.unit):
+    if not scores:
         return found
-    scores = EffectScores(fitted)
+    unit = fitted.scale.unit
     return replace(
         found,
-        notes=(*found.notes, *pulled_in_note(study, log, fitted.scale, rows)),
         outcome_sd=unit,
         average_effects=scores.average().rescaled(unit),
         state_effects=scores.by_state(state, listed.n_states).rescaled(unit),

@@ -74,8 +74,11 @@ class FittedLearner:
             residuals -= (np.bincount(who, residuals)[who] - residuals) / others
         return fitted, residuals
 
-    def implied_policy(self, listed: Study, state: np.ndarray) -> ImpliedPolicy:
-        """`state` is each row's among those of `listed`, the study with its numbers cut."""
+    def implied_policy(self, listed: Study, state: np.ndarray, doubts: np.ndarray | float) -> ImpliedPolicy:
+        """`state` is each row's among those of `listed`, the study with its numbers cut.
+
+        `doubts` are further standard deviations of each state's and dose's effect.
+        """
         study, log, parameters = self.study, self.log, self._state.parameters
         features, averages = _situations(study, listed, log)
         own_states = study.states_of(features)
@@ -93,6 +96,7 @@ class FittedLearner:
         means += parameters["state_means"][within]
         unit = self.scale.unit or float(parameters["unit"])
         covariances[:, actions, actions] += parameters["state_variances"][within]
+        covariances[:, actions[1:], actions[1:]] += doubts**2
 
         def spread_against(action: np.ndarray) -> np.ndarray:
             variances = covariances[:, actions, actions] - 2 * covariances[states, action]

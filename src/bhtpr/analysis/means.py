@@ -34,26 +34,33 @@ class Means(NamedTuple):
     mean: np.ndarray  # NaN where there are no data
     error: np.ndarray  # the standard error; NaN where there are too few
     freedom: np.ndarray
+    middle: np.ndarray  # of the intervals: the mean, unless they cover a second reading of the data too
 
     @classmethod
     def stacked(cls, columns: list[Means]) -> Means:
         return cls(*(np.stack(parts, axis=-1) for parts in zip(*columns, strict=True)))
 
     def rescaled(self, unit: float, centre: float = 0.0) -> Means:
-        return Means(centre + unit * self.mean, unit * self.error, self.freedom)
+        return Means(centre + unit * self.mean, unit * self.error, self.freedom, centre + unit * self.middle)
 
     def minus(self, other: Means) -> Means:
         """For independent samples, with Welch's degrees of freedom."""
         error = np.hypot(self.error, other.error)
         shares = (self.error / error) ** 4 / self.freedom + (other.error / error) ** 4 / other.freedom
-        return Means(self.mean - other.mean, error, 1 / shares)
+        return Means(self.mean - other.mean, error, 1 / shares, self.middle - other.middle)
+
+    def covering(self, other: Means) -> Means:
+        """With 95% intervals just wide enough to hold the other's too."""
+        low = np.minimum(self.middle - self.reach(), other.middle - other.reach())
+        high = np.maximum(self.middle + self.reach(), other.middle + other.reach())
+        return self._replace(error=self.error * (high - low) / (2 * self.reach()), middle=(low + high) / 2)
 
     def p_values(self) -> np.ndarray:
-        return 2 * stdtr(self.freedom, -np.abs(self.mean) / self.error)
+        return 2 * stdtr(self.freedom, -np.abs(self.middle) / self.error)
 
     def bounds(self, confidence: float) -> np.ndarray:
         """On each mean's size, as in two one-sided tests of equivalence."""
-        return np.abs(self.mean) + stdtrit(self.freedom, confidence) * self.error
+        return np.abs(self.middle) + stdtrit(self.freedom, confidence) * self.error
 
     def reach(self, *index: Any) -> np.ndarray:
         """Half the width of the 95% intervals."""
@@ -63,8 +70,8 @@ class Means(NamedTuple):
         mean, error = float(self.mean[index]), float(self.error[index])
         if np.isnan(error):
             return None if np.isnan(mean) else Estimate(mean)
-        reach = float(self.reach(*index))
-        return Estimate(mean, error, mean - reach, mean + reach)
+        middle, reach = float(self.middle[index]), float(self.reach(*index))
+        return Estimate(mean, error, middle - reach, middle + reach)
 
 
 def contrast_signs(action: np.ndarray, dose: np.ndarray | int) -> np.ndarray:
@@ -110,7 +117,7 @@ class Groups:
         participants = 1 / np.where(size > 0, self._added(shares**2), np.nan)
         enough = participants > FEWEST_PARTICIPANTS - 0.5
         error = np.maximum(np.sqrt(self._added(influences**2)), least_error)
-        return Means(mean, np.where(enough, error, np.nan), np.where(enough, participants - 1, np.nan))
+        return Means(mean, np.where(enough, error, np.nan), np.where(enough, participants - 1, np.nan), mean)
 
     def _added(self, by_cell: np.ndarray) -> np.ndarray:
         return np.bincount(self._cell_group, by_cell, self.size).astype(np.float64)

@@ -7,8 +7,8 @@ import numpy as np
 
 from bhtpr.engine.engine import Engine
 from bhtpr.engine.growing_log import LogAt
-from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.model.tails import Tails
+from bhtpr.engine.model.wild import is_wild
 from bhtpr.engine.policy import Parameters
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.study.spec import Study
@@ -42,11 +42,10 @@ def previous_studies(
 
 
 def wild_outcomes(engine: Engine, rows: np.ndarray) -> np.ndarray:
-    """Which of these logged rows have an outcome far beyond the bulk, or beyond the learner's fences."""
+    """Which of these logged rows have a wild outcome."""
     tails = Tails.of(engine.study, LogAt(engine.log, engine.last_entry))
-    scale = min(OutcomeScale.of(tails.sample), tails.scale, key=lambda each: each.reach or np.inf)
     # A zero before an episode's outcome is a placeholder.
-    return scale.is_wild(rows["sent_outcome"]) & (engine.study.reward.is_immediate | (rows["outcome"] != 0))
+    return is_wild(tails, rows["sent_outcome"]) & (engine.study.reward.is_immediate | (rows["outcome"] != 0))
 
 
 def summary_of(engine: Engine, tables: Sequence[FinishedStudy]) -> dict[str, Any]:

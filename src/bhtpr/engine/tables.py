@@ -9,7 +9,9 @@ import numpy as np
 
 from bhtpr.engine.features import derive_features
 from bhtpr.engine.log import Log
-from bhtpr.engine.model.scale import OutcomeScale
+from bhtpr.engine.model.scale import SHARING_PARTICIPANTS, SHARING_ROWS
+from bhtpr.engine.model.tails import Tails, counted_outcomes, stated_range
+from bhtpr.engine.model.wild import is_wild
 from bhtpr.engine.propensities import PERIODS, grouped, probabilities_of
 from bhtpr.errors import InputError
 from bhtpr.files.tables import FRAME_ROWS
@@ -138,15 +140,18 @@ def _probabilities(
 def _wild_outcomes(study: Study, records: Records, log: Log) -> list[str]:
     if not study.reward.column:
         return []
-    scale = OutcomeScale.of(log.sample_outcomes())
-    wild = np.flatnonzero(scale.is_wild(log.outcome) & (log.ends | study.reward.is_immediate))
+    wild = np.flatnonzero(is_wild(Tails.of(study, log), counted_outcomes(study, log)))
     if not len(wild):
         return []
     shown = [
         f"{log.outcome[row]:g} in row {records.row[row] + records.first_row}"
         for row in wild[:WILD_ROWS_NAMED]
     ]
+    people = len(np.unique(log.participant[wild]))
+    shared = f"only if {SHARING_ROWS} outcomes of {SHARING_PARTICIPANTS} participants are about as far out"
     return [
-        f"{len(wild):,} wild outcome(s), far from all the rest: {', '.join(shown)}"
-        f"{', ...' if len(wild) > WILD_ROWS_NAMED else ''}. {scale.explanation} Correct any that is a fault."
+        f"{len(wild):,} wild outcome(s) of {people:,} participant(s), far from all the rest: "
+        f"{', '.join(shown)}{', ...' if len(wild) > WILD_ROWS_NAMED else ''}. In learning, they count in "
+        f"full {'as they are within `range`' if stated_range(study) else shared}. Correct any that is a "
+        "fault or in another unit."
     ]

@@ -23,7 +23,9 @@ def effect_curves(study: Study, curves: Sequence[EffectCurve]) -> Figure:
             # Doses stand a little apart, or their intervals would hide each other.
             places = curve.medians + 0.012 * np.ptp(curve.medians) * (dose - (len(doses) - 1) / 2)
             shown = np.where(np.isnan(reach), np.nan, means)
-            axes.errorbar(places, shown, reach, marker="o", capsize=3, label=plain(name), **line_style(dose))
+            lean = curve.effects.middle[:, dose] - means
+            bars = reach - lean, reach + lean
+            axes.errorbar(places, shown, bars, marker="o", capsize=3, label=plain(name), **line_style(dose))
         axes.set_xlabel(wrapped(plain(curve.name)))
     for axes in panels[::columns]:
         axes.set_ylabel(wrapped(f"Effect on {plain(study.reward.column)}", 28))

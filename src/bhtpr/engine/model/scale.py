@@ -12,8 +12,6 @@ FENCE = 2.0
 SHARING_ROWS, SHARING_PARTICIPANTS = 4, 3
 # To point outcomes out, they are where the most extreme TAIL start.
 TAIL, FEWEST_IN_TAIL = 0.01, 3
-# An outcome is pointed out if it is this many times as far as the fence, and there are enough to tell.
-WILD, FEWEST_TO_POINT_OUT = 2.0, 10
 
 
 class OutcomeScale(NamedTuple):
@@ -43,18 +41,6 @@ class OutcomeScale(NamedTuple):
         np.minimum(np.maximum(found, -self.reach, out=found), self.reach, out=found)
         found /= self.unit or 1.0
         return found
-
-    def is_wild(self, outcomes: np.ndarray) -> np.ndarray:
-        enough = self.size >= FEWEST_TO_POINT_OUT and self.reach > 0
-        far = WILD * self.reach
-        return enough & ((outcomes < self.centre - far) | (outcomes > self.centre + far))
-
-    @property
-    def explanation(self) -> str:
-        return (
-            f"In learning, they count in full only if {SHARING_ROWS} outcomes of {SHARING_PARTICIPANTS} "
-            "participants are about as far out."
-        )
 
 
 def centre_and_distances(outcomes: np.ndarray) -> tuple[float, np.ndarray]:

@@ -2,7 +2,7 @@
 
 Every outcome of the log is counted by its distance from the median, in steps of √2. The counts follow new
 and corrected rows exactly, and the steps keep the scale from changing, and the learner from starting again,
-at every new record.
+at every new record. If the study states the possible outcomes, every one of them counts in full.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bhtpr.engine.log import History
+from bhtpr.engine.log import History, Log
 from bhtpr.engine.model.scale import (
     FENCE,
     SHARING_PARTICIPANTS,
@@ -21,6 +21,16 @@ from bhtpr.engine.model.scale import (
 )
 from bhtpr.kernels.cohort.tails import DISTANCES, add_steps, highest_reached
 from bhtpr.study.spec import Study
+
+
+def stated_range(study: Study) -> tuple[float, float] | None:
+    """The possible outcomes, if every table is held to them."""
+    return study.reward.range if study.policy.same_outcome_scale else None
+
+
+def counted_outcomes(study: Study, log: Log) -> np.ndarray:
+    """An episode's outcome counts once: its other rows get NaN."""
+    return log.outcome if study.reward.is_immediate else np.where(log.ends, log.outcome, np.nan)
 
 
 class Tails(NamedTuple):
@@ -45,18 +55,22 @@ class Tails(NamedTuple):
         counts, farthest = last.counts.copy(), np.zeros(max(history.n_participants, len(last.farthest)), int)
         farthest[: len(last.farthest)] = last.farthest
         for log, signs in history.changes(last.entry):
-            # An episode's outcome counts once.
-            outcomes = log.outcome if study.reward.is_immediate else np.where(log.ends, log.outcome, np.nan)
+            outcomes = counted_outcomes(study, log)
             add_steps(counts, farthest, outcomes, last.centre, last.median_distance, log.participant, signs)
         if np.count_nonzero(farthest[: len(last.farthest)] < last.farthest):
             # Someone's farthest outcome was corrected, and only the log knows their next one.
             return cls.of(study, history)
-        people = np.bincount(farthest).astype(np.float64)
-        shared = min(highest_reached(counts, SHARING_ROWS), highest_reached(people, SHARING_PARTICIPANTS))
-        within, reach = last.within_fences, FENCE * last.median_distance * float(DISTANCES[shared])
-        if reach != within.reach:
-            within = OutcomeScale.within(sample, last.centre, reach)
-        return cls(history.entry, sample, last.centre, last.median_distance, counts, farthest, within)
+        tails = last._replace(entry=history.entry, counts=counts, farthest=farthest)
+        reach = tails.reach(1, 1) if stated_range(study) else tails.reach()
+        if reach == last.within_fences.reach:
+            return tails
+        return tails._replace(within_fences=OutcomeScale.within(sample, last.centre, reach))
+
+    def reach(self, rows: int = SHARING_ROWS, participants: int = SHARING_PARTICIPANTS) -> float:
+        """Of fences that are set by the farthest outcomes which this many share."""
+        people = np.bincount(self.farthest).astype(np.float64)
+        shared = min(highest_reached(self.counts, rows), highest_reached(people, participants))
+        return FENCE * self.median_distance * float(DISTANCES[shared])
 
     @property
     def scale(self) -> OutcomeScale:
