@@ -112,7 +112,14 @@ def test_a_dose_takes_each_persons_delayed_effect_from_later_outcomes():
 
 
 @pytest.mark.parametrize(
-    "kind", [pl.col("y") > 1.5, (30 * pl.col("y")).round().clip(0, 60), (pl.col("y") / 2).exp()], ids=str
+    "kind",
+    [
+        pl.col("y") > 1.5,
+        (30 * pl.col("y")).round().clip(0, 60),
+        pl.col("y"),
+        (pl.col("y") / 2).exp().clip(0, 5),
+    ],
+    ids=str,
 )
 def test_outcomes_keep_their_kind_and_a_stated_effect_is_exact(kind):
     study, table = make_study(policy=FIXED), PILOT.with_columns(y=kind.cast(float))

@@ -93,7 +93,7 @@ def test_extremes_are_simulated_if_they_are_shared_and_else_pointed_out(extremes
     table = make_pilot([[0, 1]], available=1)
     table = table.with_columns(y=pl.when(row % 100 == 0, row < 100 * extremes).then(200).otherwise("y"))
     found = rehearse(make_study(1), table, participants=5, runs=2, sizes=[])
-    assert any("taken for faults" in each for each in RehearsalWords(found).cautions()) == told
+    assert any("A few extreme outcomes" in each for each in RehearsalWords(found).cautions()) == told
     assert (found.previous.outcome_sd == pytest.approx(table["y"].std(), rel=0.01)) != told
 
 

@@ -262,9 +262,9 @@ class RehearsalWords:
             )
         if previous.sd_with_extremes > WIDER * previous.outcome_sd:
             cautions.append(
-                "A few extreme outcomes were taken for faults, and are not simulated. With them the standard "
-                f"deviation is {previous.sd_with_extremes:.3g}, not {previous.outcome_sd:.3g}. If they are "
-                "real, the people needed grow with the square of that ratio."
+                f"A few extreme outcomes raise the standard deviation from {previous.outcome_sd:.3g} to "
+                f"{previous.sd_with_extremes:.3g}. Unless they are plainly faults, half of the simulated "
+                "worlds take them for real. Correct any fault, and then give the outcome a `range`."
             )
         if inflated := [
             f"{method_name(r.method)} at {r.participants:,}" for r in rehearsal.power if r.inflated

@@ -81,7 +81,7 @@ class SimulatedParticipants:
         else:
             terms = self._population.basis.terms(flat).reshape(len(features), len(who), -1)
             means = self._means(rows, terms, actions, strength, lingering)
-            outcomes = self._population.outcomes.draw(means, self._outcome_draws[:, rows])
+            outcomes = self._world.outcomes.draw(means, self._outcome_draws[:, rows])
         ended = self._step(rows, states, actions, strength)
         if self._population.pilot.paid_at_end:
             outcomes[~self._end_episodes(rows, ended)] = np.nan

@@ -3,7 +3,8 @@
 import numpy as np
 
 from bhtpr.engine.model.scale import OutcomeScale
-from bhtpr.engine.model.tails import Tails
+from bhtpr.engine.model.tails import Tails, counted_outcomes
+from bhtpr.engine.model.wild import may_be_real
 from bhtpr.engine.tables import FinishedStudy
 from bhtpr.errors import InputError
 from bhtpr.study.spec import Study
@@ -35,17 +36,18 @@ class Pilot:
         self.ends_early = log.ends & (lengths[episode] < FULL_LENGTH * self.longest_episode)
 
         if (known := study.known_rewards) is not None:
-            self.outcome = as_read = np.array(known)[log.state, log.action]
+            self.outcome = self.with_extremes = self.as_read = np.array(known)[log.state, log.action]
         else:
-            as_read = np.where(log.ends | (not self.paid_at_end), log.outcome, np.nan)
-            self.outcome = _winsorized(as_read, self.scale)
+            self.as_read = counted_outcomes(study, log)
+            self.outcome = _winsorized(self.as_read, self.scale)
+            self.with_extremes = np.where(may_be_real(study, log, self.scale), self.as_read, self.outcome)
         self.scored = log.is_decision & ~np.isnan(self.outcome)
         if (people := len(np.unique(self.participant[self.scored]))) < 2:
             raise InputError(
                 f"{table.name} has decisions with outcomes from {people} participant(s), and a rehearsal "
                 "needs two or more. Check [reward] in the study file, and see what `bhtpr inspect` dropped."
             )
-        self.sd, self.sd_with_extremes = _sd(self.outcome[self.scored]), _sd(as_read[self.scored])
+        self.sd, self.sd_with_extremes = _sd(self.outcome[self.scored]), _sd(self.as_read[self.scored])
         due = len(np.unique(episode[log.is_decision])) if self.paid_at_end else log.is_decision.sum()
         self.missing_rate = float(1 - self.scored.sum() / due)
         self.dose_shares = np.bincount(log.action.clip(0), minlength=study.n_actions)[1:] / len(log)

@@ -13,7 +13,7 @@ from bhtpr.rehearsal.world.baseline import Baseline
 from bhtpr.rehearsal.world.cases import BASELINE_SHIFT
 from bhtpr.rehearsal.world.contexts import Contexts
 from bhtpr.rehearsal.world.effects import EffectPosterior, Effects, stated_effects
-from bhtpr.rehearsal.world.outcomes import OutcomeFamily
+from bhtpr.rehearsal.world.outcomes import OutcomeFamily, PlausibleOutcomes
 from bhtpr.rehearsal.world.pilot import Pilot
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import range_of
@@ -40,6 +40,7 @@ class DrawnWorld(NamedTuple):
     weights: np.ndarray  # of the previous participants
     effects: Effects
     wrong: Region  # where the effect is reversed, if it is partly wrong
+    outcomes: OutcomeFamily
 
 
 class Population:
@@ -70,7 +71,8 @@ class Population:
         if study.reward.is_immediate:
             fitted += (effects * (pilot.log.action[:, None] == np.arange(1, study.n_actions))).sum(axis=1)
             fitted -= effects @ pilot.dose_shares
-        self.outcomes = OutcomeFamily(pilot.outcome[pilot.scored], fitted[pilot.scored])
+        self._plausible = PlausibleOutcomes(pilot, fitted)
+        self.outcomes = self._plausible.typical
         rows = np.flatnonzero(pilot.scored)
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_ROWS)).astype(int)]
         self._terms, self._untreated = (
@@ -88,7 +90,7 @@ class Population:
     def draw_world(self, rng: np.random.Generator) -> DrawnWorld:
         weights, wrong = rng.dirichlet(np.ones(self.pilot.n_participants)), self._draw_region(rng)
         effects = self.posterior.draw(rng) if self.stated is None else self.posterior.constant(self.stated)
-        return DrawnWorld(weights, self._allowing_for_limits(effects), wrong)
+        return DrawnWorld(weights, self._allowing_for_limits(effects), wrong, self._plausible.draw(rng))
 
     def _allowing_for_limits(self, effects: Effects) -> Effects:
         """Where a mean is at the outcome's limit, a dose adds nothing. The other rows make up for that."""
