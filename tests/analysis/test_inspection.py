@@ -220,15 +220,7 @@ def with_lone_extremes(rng, size=300):
 
 def test_an_interval_covers_both_readings_of_extremes_that_may_be_real(rng):
     table = with_lone_extremes(rng)
-    without, ranged = (
-        table.filter(pl.col("y") < 8),
-        plain_study(1, reward={"column": "y", "range": [-9, 500]}),
-    )
-    found, faults, real = (
-        inspect(plain_study(1), table),
-        inspect(plain_study(1), without),
-        inspect(ranged, table),
-    )
+    found, faults = (inspect(plain_study(1), each) for each in (table, table.filter(pl.col("y") < 8)))
     plain = wcls(table["id"], table["a"], 0.5, table["y"])
     assert found.effect().estimate == pytest.approx(faults.effect().estimate, abs=0.02)
     assert found.effect().low == pytest.approx(
@@ -236,8 +228,6 @@ def test_an_interval_covers_both_readings_of_extremes_that_may_be_real(rng):
     )
     assert found.effect().high == pytest.approx(plain.estimate + 2 * plain.standard_error, abs=0.03)
     assert (faults.sureness(0), found.sureness(0)) == ("clear", "unclear")
-    assert real.effect().estimate == pytest.approx(plain.estimate, abs=0.02)
-    assert "within `range`" in real.notes[0]
 
 
 def test_a_verdict_does_not_rest_on_one_reading_of_extremes_that_may_be_real(rng):

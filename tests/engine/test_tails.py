@@ -75,15 +75,12 @@ def test_a_trial_weighs_an_outcome_too_rare_for_its_sample_against_a_small_oppos
     assert 0.5 < unit / cohort.export()["reward"].std() < 2
 
 
-def test_within_a_stated_range_a_lone_extreme_counts_in_full_and_a_wrong_unit_is_still_pointed_out():
-    study, outcomes = (
-        make_study(1, reward='column = "y"\nrange = [-1, 1024]'),
-        np.tile([-1.0, 0, 1], (10, 40)),
-    )
+def test_a_stated_range_leaves_a_lone_extreme_bounded():
+    outcomes = np.tile([-1.0, 0, 1], (10, 40))
     outcomes[0, 2] = 1024
-    assert scale_of(outcomes, study).unit == pytest.approx(outcomes.std())
-    study = make_study(1, reward='column = "y"\nrange = [-99, 999]')
-    assert after_a_trial(wrong_unit, 40, study).status()["wild_outcomes"] > 90
+    ranged = scale_of(outcomes, make_study(1, reward='column = "y"\nrange = [-1, 1024]'))
+    assert ranged == scale_of(outcomes)
+    assert ranged.reach < 4
 
 
 def test_the_published_method_counts_a_shared_tail_too():

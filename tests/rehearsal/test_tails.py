@@ -78,13 +78,12 @@ def test_a_rare_top_rating_and_a_second_hump_are_not_continued(rng):
 
 
 def test_half_of_the_worlds_have_an_extreme_that_may_be_real_and_none_has_a_plain_fault(rng):
-    def share_with(outcomes, **reward):
-        return np.mean(values_of(outcomes, **reward).max(axis=1) > 50)
+    def share_with(outcomes):
+        return np.mean(values_of(outcomes).max(axis=1) > 50)
 
     outcomes = rng.normal(size=SHAPE)
     outcomes[0, 0] = 100
     assert share_with(outcomes) == pytest.approx(0.5, abs=0.15)
-    assert share_with(outcomes, range=[-9, 100]) == 1
     outcomes[0, 0] = 65535
     assert share_with(outcomes) == share_with(wrong_unit(rng, np.zeros(SHAPE))) == 0
 

@@ -10,7 +10,7 @@ import numpy as np
 from bhtpr.engine.features import derive_features
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.scale import SHARING_PARTICIPANTS, SHARING_ROWS
-from bhtpr.engine.model.tails import Tails, counted_outcomes, stated_range
+from bhtpr.engine.model.tails import Tails, counted_outcomes
 from bhtpr.engine.model.wild import is_wild
 from bhtpr.engine.propensities import PERIODS, grouped, probabilities_of
 from bhtpr.errors import InputError
@@ -148,10 +148,9 @@ def _wild_outcomes(study: Study, records: Records, log: Log) -> list[str]:
         for row in wild[:WILD_ROWS_NAMED]
     ]
     people = len(np.unique(log.participant[wild]))
-    shared = f"only if {SHARING_ROWS} outcomes of {SHARING_PARTICIPANTS} participants are about as far out"
     return [
         f"{len(wild):,} wild outcome(s) of {people:,} participant(s), far from all the rest: "
         f"{', '.join(shown)}{', ...' if len(wild) > WILD_ROWS_NAMED else ''}. In learning, they count in "
-        f"full {'as they are within `range`' if stated_range(study) else shared}. Correct any that is a "
-        "fault or in another unit."
+        f"full only if {SHARING_ROWS} outcomes of {SHARING_PARTICIPANTS} participants are about as far out. "
+        "Correct any that is a fault or in another unit."
     ]

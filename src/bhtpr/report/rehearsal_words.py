@@ -264,7 +264,7 @@ class RehearsalWords:
             cautions.append(
                 f"A few extreme outcomes raise the standard deviation from {previous.outcome_sd:.3g} to "
                 f"{previous.sd_with_extremes:.3g}. Unless they are plainly faults, half of the simulated "
-                "worlds take them for real. Correct any fault, and then give the outcome a `range`."
+                "worlds take them for real. Correct any that is a fault."
             )
         if inflated := [
             f"{method_name(r.method)} at {r.participants:,}" for r in rehearsal.power if r.inflated

@@ -2,7 +2,7 @@
 
 Every outcome of the log is counted by its distance from the median, in steps of √2. The counts follow new
 and corrected rows exactly, and the steps keep the scale from changing, and the learner from starting again,
-at every new record. If the study states the possible outcomes, every one of them counts in full.
+at every new record.
 """
 
 import math
@@ -21,11 +21,6 @@ from bhtpr.engine.model.scale import (
 )
 from bhtpr.kernels.cohort.tails import DISTANCES, add_steps, highest_reached
 from bhtpr.study.spec import Study
-
-
-def stated_range(study: Study) -> tuple[float, float] | None:
-    """The possible outcomes, if every table is held to them."""
-    return study.reward.range if study.policy.same_outcome_scale else None
 
 
 def counted_outcomes(study: Study, log: Log) -> np.ndarray:
@@ -61,15 +56,17 @@ class Tails(NamedTuple):
             # Someone's farthest outcome was corrected, and only the log knows their next one.
             return cls.of(study, history)
         tails = last._replace(entry=history.entry, counts=counts, farthest=farthest)
-        reach = tails.reach(1, 1) if stated_range(study) else tails.reach()
-        if reach == last.within_fences.reach:
+        if (reach := tails.reach) == last.within_fences.reach:
             return tails
         return tails._replace(within_fences=OutcomeScale.within(sample, last.centre, reach))
 
-    def reach(self, rows: int = SHARING_ROWS, participants: int = SHARING_PARTICIPANTS) -> float:
-        """Of fences that are set by the farthest outcomes which this many share."""
+    @property
+    def reach(self) -> float:
+        """Of the fences, which are set by the farthest outcomes that enough rows and participants share."""
         people = np.bincount(self.farthest).astype(np.float64)
-        shared = min(highest_reached(self.counts, rows), highest_reached(people, participants))
+        shared = min(
+            highest_reached(self.counts, SHARING_ROWS), highest_reached(people, SHARING_PARTICIPANTS)
+        )
         return FENCE * self.median_distance * float(DISTANCES[shared])
 
     @property

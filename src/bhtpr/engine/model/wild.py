@@ -17,7 +17,7 @@ def is_wild(tails: Tails, outcomes: np.ndarray) -> np.ndarray:
     """Far beyond the fences of the bulk, or those of the extremes that several people share."""
     if len(tails.sample) < FEWEST_TO_POINT_OUT or not tails.median_distance:
         return np.zeros(len(outcomes), bool)
-    reach = min(OutcomeScale.of(tails.sample).reach, tails.reach() or np.inf)
+    reach = min(OutcomeScale.of(tails.sample).reach, tails.reach or np.inf)
     return np.abs(outcomes - tails.centre) > WILD * reach
 
 

@@ -9,7 +9,6 @@ from copy import copy
 import numpy as np
 from scipy.special import softmax
 
-from bhtpr.engine.model.tails import stated_range
 from bhtpr.rehearsal.world.pilot import Pilot
 from bhtpr.rehearsal.world.tails import SCORES, Distributions
 
@@ -86,7 +85,8 @@ class PlausibleOutcomes:
             each[pilot.scored] for each in (pilot.outcome, pilot.with_extremes, pilot.as_read, fitted)
         )
         readings = [outcomes] + [with_extremes] * (not np.array_equal(outcomes, with_extremes))
-        self._readings = [Distributions(each, as_read, stated_range(pilot.study)) for each in readings]
+        limits = pilot.study.reward.range if pilot.study.policy.same_outcome_scale else None
+        self._readings = [Distributions(each, as_read, limits) for each in readings]
         self._vary = bool(pilot.study.reward.column) and (
             len(readings) > 1 or self._readings[0].has_long_tail
         )
