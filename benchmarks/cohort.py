@@ -19,9 +19,10 @@ from bhtpr.engine.tables import read_previous
 WORLD = World((0.1, -0.05, 0.12, 0, 0, 0), spread=0.1, cost=0.05, people=72, points=140)
 TARGET = 3.0
 SAMPLED = np.sort(np.arange(1024) * (5**0.5 - 1) / 2 % 1)
-# Columns: 6 of the baseline, the trace, 9 of the effect, the outcome.
-BASE, SIZE, NUMBERS = 6, 16, slice(2, 6)
-OWN, KINDS = np.array([0, 6, 7, 8, 9, 10]), np.array([1, 2, 3, 4, 4, 4])
+# Columns: 6 of the baseline, 4 traces, 9 of the effect, the outcome.
+BASE, SIZE, NUMBERS = 6, 19, slice(2, 6)
+OWN, KINDS = np.array([0, 9, 10, 11, 12, 13]), np.array([1, 2, 3, 4, 4, 4])
+TRACES, DECAYS = slice(6, 10), np.array([0, 0.5, 0.8, 0.95])
 
 
 class Script:
@@ -35,8 +36,7 @@ class Script:
         self.prior = policy._priors(basis, earlier.unit)[0]
         self.centres, self.spreads = basis.factors[2:4, 2:4].T
         self.rows, self.outcomes = np.zeros((points, people, SIZE + 1)), np.zeros((points, people))
-        self.products, self.trace = np.zeros((people, SIZE + 1, SIZE + 1)), np.zeros(people)
-        self.centred = np.zeros((points, people))
+        self.products, self.traces = np.zeros((people, SIZE + 1, SIZE + 1)), np.zeros((people, 4))
         self.time, self.summed, self.settled, self.sd = 0, 0, 0, self.unit
         self.update()
 
@@ -46,22 +46,17 @@ class Script:
         terms = np.column_stack(
             [np.ones(len(u)), side, u, (np.abs(u) - 0.8) / 0.6, side * u, u[:, 0] * u[:, 1]]
         )
-        contrast = np.column_stack([np.zeros((len(u), BASE)), np.ones(len(u)), terms])
-        own = contrast[:, OWN] * (OWN != BASE)
+        contrast = np.column_stack([np.zeros((len(u), BASE)), np.ones((len(u), 4)), terms])
+        own = contrast[:, OWN] * (TRACES.stop <= OWN)
         mean = contrast @ self.mean + (own * self.own_mean).sum(axis=1) - self.cost / self.sd
         contrast -= (own[:, None] @ self.solved[:, :, :-1])[:, 0]
         variance = ((contrast @ self.covariance) * contrast).sum(axis=1)
         variance += ((own[:, None] @ self.own_covariance)[:, 0] * own).sum(axis=1)
         chances = available * (0.2 + 0.6 * ndtr(6 * mean / np.sqrt(variance + 0.05**2)))
-        actions, now = draws >= 1 - chances, self.time
-        self.centred[now] = actions - chances
-        self.rows[now, :, :-1] = np.column_stack(
-            [terms[:, :BASE], self.trace, self.centred[now, :, None] * terms]
-        )
-        # The trace leaves out what happened more than 31 decisions ago.
-        self.trace = 0.8 * self.trace + 0.2 * (
-            self.centred[now] - (now >= 31) * 0.8**31 * self.centred[now - 31]
-        )
+        actions = draws >= 1 - chances
+        centred = (actions - chances)[:, None]
+        self.rows[self.time, :, :-1] = np.column_stack([terms[:, :BASE], self.traces, centred * terms])
+        self.traces = DECAYS * self.traces + (1 - DECAYS) * centred
         return actions.astype(int), chances
 
     def record(self, outcomes):
@@ -90,9 +85,15 @@ class Script:
         reduced = (shared - cross.reshape(-1, SIZE + 1).T @ solved.reshape(-1, SIZE + 1)) / variances[0]
         return ridges, inverses, solved, reduced
 
-    def _variances(self, shared, cross):
+    def _mediation(self, reduced, count):
+        lower = np.linalg.cholesky(reduced[TRACES, TRACES] + 1e-6 * np.eye(4))
+        steps = np.linalg.solve(lower, reduced[TRACES, NUMBERS])
+        scores = (1 - DECAYS) / (1 + DECAYS) @ steps**2 + 1e-9
+        kept = 1 - 8 * reduced.diagonal()[NUMBERS] / max(count, 1) / scores
+        return np.linalg.solve(lower.T, steps) * np.maximum(kept, 0)
+
+    def _variances(self, shared, ridges, inverses, solved, reduced):
         guess = TYPICAL_SD[0] ** 2
-        ridges, inverses, solved, reduced = self._fit(shared, cross, TYPICAL_SD**2)
         covariance = np.linalg.inv(reduced[:-1, :-1] + np.eye(SIZE))
         residual = np.append(-covariance @ reduced[:-1, -1], 1)
         own, diagonal = solved @ residual, np.einsum("ijj->ij", inverses)
@@ -146,11 +147,11 @@ class Script:
         if self.time:
             self._add_rows()
         shared, cross = self.products.sum(axis=0), self.products[:, OWN]
-        variances = self._variances(shared, cross)
+        first = self._fit(shared, cross, TYPICAL_SD**2)
+        variances = self._variances(shared, *first)
         _, inverses, solved, reduced = self._fit(shared, cross, variances)
-        change, moved, traces = np.eye(SIZE + 1), shared[BASE, NUMBERS], shared[BASE, BASE] + 1e-300
-        chance = 9 * traces * shared.diagonal()[NUMBERS] / max(shared[0, 0], 1)
-        change[BASE, NUMBERS] = -moved / traces * np.maximum(1 - 2 * chance / (moved**2 + 1e-300), 0)
+        change = np.eye(SIZE + 1)
+        change[TRACES, NUMBERS] = -self._mediation(first[-1], shared[0, 0])
         reduced, self.solved = change.T @ reduced @ change, solved @ change
         spread = np.linalg.inv(reduced[:BASE, :BASE] + np.eye(BASE))
         slopes = spread @ reduced[:BASE, BASE:]

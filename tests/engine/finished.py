@@ -59,6 +59,10 @@ def collect(
     return pl.DataFrame({name: column.ravel() for name, column in columns.items()})
 
 
+def lingering(decay):
+    return pl.col("a").shift(fill_value=0).ewm_mean(alpha=1 - decay, adjust=False).over("id")
+
+
 def path(states, actions=0, person=0):
     """One participant's decisions, with outcomes that say nothing."""
     columns = {"id": person, "t": range(len(states)), "s": states, "a": actions, "p": 0.5}

@@ -69,8 +69,9 @@ def test_each_person_gets_what_works_for_them():
 
 @pytest.mark.parametrize("outcome", [Y > 0, Y > 2.3, (Y > 1) * Y.exp()], ids=["binary", "rare", "zero-heavy"])
 def test_outcomes_need_not_be_normal(outcome):
-    table = collect(EFFECTS, people=100, points=100).with_columns(y=outcome.cast(float))
-    chances = Learned(make_study(), None, table).treating()
+    tables = (collect(EFFECTS, people=100, points=100, seed=seed) for seed in range(5))
+    found = [Learned(make_study(), None, each.with_columns(y=outcome.cast(float))) for each in tables]
+    chances = np.mean([each.treating() for each in found], axis=0)
     assert chances[1] < 0.3 < 0.7 < chances[0]
 
 

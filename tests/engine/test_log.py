@@ -69,6 +69,18 @@ def test_linking_and_crediting_are_those_of_a_table(design):
     assert 0 < live.linked.sum() < len(live) - 4
 
 
+@DESIGNS
+def test_traces_hold_every_earlier_draw_that_had_been_logged(design):
+    *_, cohort = untidy_cohort(design)
+    rows, _, probabilities = cohort._engine.log.decisions
+    centred, decays = (rows["action"] > 0) - probabilities[:, 1:].sum(axis=1), np.array([0, 0.5, 0.8, 0.95])
+    for index, row in enumerate(rows):
+        (past,) = ((rows["episode"] == row["episode"]) & (rows["time"] < row["time"]))[:index].nonzero()
+        draws = centred[past[np.argsort(-rows["time"][past])]]
+        expected = (1 - decays) * (draws @ decays ** np.arange(len(draws))[:, None])
+        np.testing.assert_allclose(row["traces"], expected, atol=1e-12)
+
+
 def test_the_changes_since_an_update_do_not_grow_with_the_log():
     design = Design("fixed")
     cohort = Cohort(design.study())

@@ -12,7 +12,7 @@ from benchmarks.learner.beds import World
 from bhtpr.engine.model import borrowing
 from bhtpr.engine.model.matrices import invert, sweep
 from bhtpr.engine.model.spreads import NOISE, OWN_LEVEL, OWN_RESPONSE, OWN_SLOPE, OWN_TRACE
-from tests.engine.finished import Learned, collect, make_study
+from tests.engine.finished import Learned, collect, lingering, make_study
 
 PLAUSIBLE = 0.3
 
@@ -27,22 +27,25 @@ class Dense:
         f = np.column_stack([np.ones(len(table)), 2 * table["s"].to_numpy() - 1])
         centred, time = (table["a"] - table["p"]).to_numpy(), table["t"].to_numpy()
         same, lag = self.who[:, None] == self.who, time[:, None] - time
-        trace = (same * (lag > 0) * 0.2 * 0.8 ** (lag - 1.0)) @ centred
-        self.effects = np.column_stack([trace, centred[:, None] * f])
+        traces = [
+            (same * (lag > 0) * (1 - decay) * decay ** (lag - 1).clip(0)) @ centred
+            for decay in (0, 0.5, 0.8, 0.95)
+        ]
+        self.effects = np.column_stack([*traces, centred[:, None] * f])
         self.own = np.diag(variances[[OWN_RESPONSE, OWN_SLOPE]])
-        own = variances[OWN_LEVEL] + self.effects[:, 1:] @ self.own @ self.effects[:, 1:].T
-        own += variances[OWN_TRACE] * np.outer(trace, trace)
+        own = variances[OWN_LEVEL] + self.effects[:, 4:] @ self.own @ self.effects[:, 4:].T
+        own += variances[OWN_TRACE] * np.outer(traces[-1], traces[-1])
         self.noise = variances[NOISE] * np.eye(len(table)) + f @ f.T + same * own
 
     def after(self, mean, covariance, contrast, person=-1):
         """The log evidence, and the posterior of contrast @ (θ + the person's own), for θ in raw units."""
-        effects, own = self.effects / self.unit, contrast[:, 1:] @ self.own
+        effects, own = self.effects / self.unit, contrast[:, 4:] @ self.own
         whole, residual = self.noise + effects @ covariance @ effects.T, self.y - effects @ mean
         link = contrast @ covariance @ effects.T
         prior = contrast @ covariance @ contrast.T
         if person >= 0:
-            link += self.unit * own @ self.effects[:, 1:].T * (self.who == person)
-            prior += self.unit**2 * own @ contrast[:, 1:].T
+            link += self.unit * own @ self.effects[:, 4:].T * (self.who == person)
+            prior += self.unit**2 * own @ contrast[:, 4:].T
         solved = np.linalg.solve(whole, np.column_stack([residual, link.T]))
         evidence = -(residual @ solved[:, 0] + np.linalg.slogdet(whole)[1]) / 2
         return evidence, contrast @ mean + link @ solved[:, 0], prior - link @ solved[:, 1:]
@@ -51,9 +54,9 @@ class Dense:
 def dense_priors(old):
     """Every hypothesis as (probability, mean, covariance, whether the study holds in each state)."""
     size = PLAUSIBLE * old.unit
-    shapes = [np.diag([d, s, s]) ** 2 * size**2 for s, d in product(borrowing.SIZES, borrowing.DELAYS)]
-    fits = [old.after(np.zeros(3), shape, np.eye(3)) for shape in shapes]
-    yield from (((1 - borrowing.RELATED) / len(shapes), np.zeros(3), shape, (0, 0)) for shape in shapes)
+    shapes = [np.diag([*d, s**2, s**2]) * size**2 for s, d in product(borrowing.SIZES, borrowing.DELAYS)]
+    fits = [old.after(np.zeros(6), shape, np.eye(6)) for shape in shapes]
+    yield from (((1 - borrowing.RELATED) / len(shapes), np.zeros(6), shape, (0, 0)) for shape in shapes)
     for chance, (_, mean, covariance) in zip(special.softmax([fit[0] for fit in fits]), fits, strict=True):
         chance, covariance = (
             chance * borrowing.RELATED,
@@ -61,9 +64,9 @@ def dense_priors(old):
         )
         yield chance * borrowing.UNCHANGED, mean, covariance, (1, 1)
         for inside, share in (((1, 1), 0.5), ((1, 0), 0.25), ((0, 1), 0.25)):
-            outside, by_state = 1 - np.array(inside), np.array([mean[1] - mean[2], mean[1] + mean[2]])
+            outside, by_state = 1 - np.array(inside), np.array([mean[4] - mean[5], mean[4] + mean[5]])
             shift, part = (
-                np.array([0, (high + low) / 2, (high - low) / 2])
+                np.array([0, 0, 0, 0, (high + low) / 2, (high - low) / 2])
                 for low, high in (borrowing.SHIFT_SIZE * size * np.array(inside), by_state * inside)
             )
             yield chance * share * borrowing.SHIFTED, mean, covariance + np.outer(shift, shift), outside
@@ -74,7 +77,7 @@ def dense_priors(old):
 def test_the_posterior_is_that_of_dense_algebra(person):
     people = {"people": 6, "points": 25, "level_sd": 0.5, "response_sd": 0.3, "available": 0.9}
     old, new = collect([[0, 0.8], [0.3, -0.4]], **people), collect([[1, 1.6], [1, 1.3]], seed=1, **people)
-    study, contrast = make_study(), np.array([[1.0, 1, -1], [1, 1, 1]])
+    study, contrast = make_study(), np.array([[1.0, 1, 1, 1, 1, -1], [1, 1, 1, 1, 1, 1]])
     found = Learned(study, old, new)
     dense, priors = (
         Dense(new, found.parameters),
@@ -108,9 +111,11 @@ def test_ninety_percent_sure_is_right_about_nine_times_in_ten():
             )
             for at in (run % 2, 0)
         )
+        delayed, decay = rng.normal(0, 0.24) * (run % 3 > 0), rng.choice([0, 0.5, 0.8, 0.88, 0.95])
+        old, new = (each.with_columns(y=pl.col("y") + delayed * lingering(decay)) for each in (old, new))
         who, state = np.divmod(np.arange(40), 2)
         mean, sd = Learned(study, old, new).advantage(state[:, None], who)
-        truth = effects[0][state] + new["response"].to_numpy()[::50][who]
+        truth = effects[0][state] + delayed + new["response"].to_numpy()[::50][who]
         errors.append((mean - truth) / sd)
         sure.append([stats.norm.cdf(np.abs(mean) / sd), mean * truth > 0])
     assert 0.87 < np.mean(np.abs(errors) < 1.645) < 0.96
@@ -127,7 +132,7 @@ def test_a_drifting_baseline_does_not_pass_for_a_delayed_effect():
         drift = signal.lfilter([0.5], [1, -0.95], rng.normal(size=len(table)))
         mean, sd = Learned(study, None, table.with_columns(y=pl.col("y") + drift)).advantage()
         scores.append(mean / sd)
-    assert np.std(scores) < 0.6
+    assert np.std(scores) < 0.9  # Without dᵢ it is over 1.1.
 
 
 @pytest.mark.parametrize("response_sd", [0.0, 0.2, 0.8])
@@ -166,11 +171,29 @@ def test_rows_at_probability_zero_or_one_are_no_comparisons(certain):
 @pytest.mark.parametrize("numbers", [(), ("dosage",)])
 def test_a_dose_that_costs_more_later_than_it_gains_now_is_withheld(numbers):
     table = collect([[0, 0.3]], people=60, points=200, level_sd=0.5)
-    load = pl.col("a").shift(fill_value=0).ewm_mean(alpha=0.15, adjust=False).over("id")
+    load = lingering(0.85)
     table = table.with_columns(y=pl.col("y") - 0.8 * load, dosage=load)
     found = Learned(make_study(1, numbers=numbers), None, table)
     assert found.advantage()[0] == pytest.approx(0.3 - 0.8, abs=0.25)
     assert found.treating() < 0.25
+
+
+@pytest.mark.parametrize("numbers", [(), ("dosage",)])
+@pytest.mark.parametrize("decay", [0, 0.5, 0.88, 0.95])
+def test_the_whole_delayed_effect_is_found_however_fast_it_fades(decay, numbers):
+    table = collect([[0, 0]], people=400, points=500, level_sd=0.5)
+    table = table.with_columns(y=pl.col("y") - 0.6 * lingering(decay), dosage=lingering(0.9))
+    found = Learned(make_study(1, numbers=numbers), None, table).advantage([[0.5] * len(numbers)])
+    assert found[0] == pytest.approx(-0.6, rel=0.2)
+
+
+def test_a_slow_number_that_doses_do_not_move_is_held_fixed():
+    rng, study, moved = np.random.default_rng(0), make_study(1, numbers="x"), []
+    for _ in range(20):
+        table = collect([[0, 0]], people=20, points=100, seed=rng)
+        table = table.with_columns(x=signal.lfilter([0.2], [1, -0.98], table["x"]))
+        moved.append(Learned(study, None, table).parameters["mediation"].any())
+    assert sum(moved) <= 3
 
 
 def test_bends_and_products_are_followed():

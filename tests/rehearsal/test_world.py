@@ -11,6 +11,7 @@ from bhtpr.rehearsal.trials import TrialSimulator
 from bhtpr.rehearsal.world.cases import CASES
 from bhtpr.rehearsal.world.effects import DECAYS
 from bhtpr.rehearsal.world.population import Population
+from tests.engine.finished import lingering
 from tests.rehearsal.pilots import AT_END, NUMBER, make_pilot, make_study, with_final_outcomes
 
 PILOT, FIXED = make_pilot(), 'method = "fixed"'
@@ -78,10 +79,6 @@ def test_a_placebo_gives_mostly_worlds_without_effects_and_a_clear_effect_never_
 def drawn_effects(table, count=300):
     population, rng = population_of(make_study(0), table), np.random.default_rng(0)
     return [population.draw_world(rng).effects for _ in range(count)]
-
-
-def lingering(decay):
-    return pl.col("a").shift(fill_value=0).ewm_mean(alpha=1 - decay, adjust=False).over("id")
 
 
 def test_a_burden_that_the_pilot_cannot_rule_out_stays_possible():

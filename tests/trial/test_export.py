@@ -53,7 +53,16 @@ def test_the_export_is_the_next_trials_previous_study(new_trial, exported, tmp_p
     engine, _, entry = trial._ledger.snapshot()
     ((live, _),) = LogAt(engine.log, entry).changes(0)
     live, (read,) = live[np.lexsort((live.time, live.participant))], read_previous(trial.study, path)
-    for name in ("participant", "state", "action", "outcome", "linked", "features", "probabilities", "trace"):
+    for name in (
+        "participant",
+        "state",
+        "action",
+        "outcome",
+        "linked",
+        "features",
+        "probabilities",
+        "traces",
+    ):
         np.testing.assert_allclose(getattr(read.log, name), getattr(live, name), atol=1e-12, err_msg=name)
     with Trial.create(trial.study, path, db=tmp_path / "next.db") as following:
         assert following.decide("p1", 0, HOME).probabilities != [0.5, 0.5]

@@ -155,7 +155,7 @@ class GrowingLog:
             outcome, _, after = timelines.as_of(self.rows, self.outcomes, chosen, entries)
             rows, following = self.rows.take(chosen), self.rows.take(after)
         same_episode = (after != NONE) & (following["episode"] == rows["episode"]) & following["on_schedule"]
-        copied = ("participant", "time", "state", "available", "action", "trace")
+        copied = ("participant", "time", "state", "available", "action", "traces")
         log = Log(
             **{name: rows[name].copy() for name in copied},
             features=self.features.take(chosen, 0),

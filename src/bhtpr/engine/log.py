@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from bhtpr.kernels.cohort.timelines import DECAYS, TRACE_DECAY
 from bhtpr.study.spec import Study
 from bhtpr.study.variables import MISSING
 
@@ -25,7 +26,7 @@ class Log:
     action: np.ndarray  # MISSING if it was not recorded
     probabilities: np.ndarray  # (rows, actions)
     outcome: np.ndarray  # NaN if missing; an episode's outcome stands on all of its rows
-    trace: np.ndarray  # the discounted average of the participant's earlier doses minus their probabilities
+    traces: np.ndarray  # (rows, DECAYS): discounted averages of earlier doses minus their probabilities
     linked: np.ndarray  # whether the participant's next decision point is logged
     next_features: np.ndarray  # which mean nothing where it is not
     ends: np.ndarray  # whether this is the last decision of an episode that has its outcome
@@ -35,6 +36,11 @@ class Log:
 
     def __getitem__(self, rows: Any) -> Log:
         return Log(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @property
+    def trace(self) -> np.ndarray:
+        """The one that stands for recent doses."""
+        return self.traces[:, DECAYS.index(TRACE_DECAY)]
 
     @cached_property
     def is_decision(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.propensities import PERIODS, grouped, probabilities_of
 from bhtpr.errors import InputError
 from bhtpr.files.tables import FRAME_ROWS
-from bhtpr.kernels.cohort.timelines import NONE, ROW, TRACE_DECAY, discounted_sums
+from bhtpr.kernels.cohort.timelines import DECAYS, NONE, ROW, fill_traces
 from bhtpr.study.linking import episode_outcomes
 from bhtpr.study.previous import MAX_PREVIOUS_STUDIES
 from bhtpr.study.reading import read_records
@@ -64,7 +64,7 @@ class FinishedStudy(NamedTuple):
         state = study.states_of(features[:-1])
         probabilities, as_logged, note = _probabilities(study, rows, features[:-1], state)
         centred = np.where(as_logged, (action > 0) - (1 - probabilities[:, 0]), 0.0)
-        trace = (1 - TRACE_DECAY) * discounted_sums(before, episode, centred, before, episode, TRACE_DECAY)[0]
+        fill_traces(traces := np.empty((len(action), len(DECAYS))), before, episode, centred)
         if study.reward.at == "episode_end":
             outcome = episode_outcomes(np.where(rows["ends"], outcome, np.nan), episode)
         same = {name: rows[name] for name in ("participant", "time", "available", "action", "linked", "ends")}
@@ -74,7 +74,7 @@ class FinishedStudy(NamedTuple):
             state=state,
             probabilities=probabilities,
             outcome=outcome,
-            trace=trace,
+            traces=traces,
             **same,
         )
         return cls(name, rows, log, (note,) if note else ())

@@ -15,10 +15,13 @@ from bhtpr.engine.model.matrices import invert
 from bhtpr.engine.model.regions import Regions
 from bhtpr.engine.model.regression import Design, Evidence
 from bhtpr.errors import InputError
+from bhtpr.kernels.cohort.effects import BETA
 
 # A shape takes one standard deviation of each kind, as shares of `plausible_effect`: that of the constant and
-# the main terms, that of bends and products relative to it, and that of δ.
-SIZES, CURVATURES, DELAYS = (0.4, 1.5), (0.0, 1.0), (0.0, 0.8)
+# the main terms, that of bends and products relative to it, and that of the whole delayed effect.
+SIZES, CURVATURES, DELAY_SIZE = (0.4, 1.5), (0.0, 1.0), 0.8
+# That effect is none, fast or slow. Traces share its variance, so that a rate between two is followed too.
+DELAYS = DELAY_SIZE**2 * np.array([[0, 0, 0, 0], [1 / 3, 1 / 3, 1 / 3, 0], [0, 0, 1 / 2, 1 / 2]])
 RELATED, DRIFT = 0.7, 0.1
 # A shift may be large, or a big change in one region would cost a study its trust in all the others.
 SHIFT_SIZE = 2.0
@@ -26,7 +29,7 @@ SHIFT_SIZE = 2.0
 UNCHANGED, SHIFTED, SCALED = 0.4, 0.1, 0.5
 # A variance that stands for 0, and keeps every prior invertible.
 NO_VARIANCE = 1e-14
-MAX_ENTRIES = 2**25
+MAX_ENTRIES = 3 * 2**24
 
 
 class Hypotheses(NamedTuple):
@@ -55,10 +58,10 @@ def shapes(design: Design, plausible: float) -> np.ndarray:
     basis, found = design.basis, []
     variables = max(basis.n_variables, 1)
     curvatures = CURVATURES if basis.size > basis.n_main else (0.0,)
-    for size, curvature, delay in product(SIZES, curvatures, DELAYS if design.immediate else (0.0,)):
+    for size, curvature, delay in product(SIZES, curvatures, DELAYS if design.immediate else DELAYS[:1]):
         terms = [1.0] + [1 / variables] * (basis.n_main - 1)
         terms += [curvature**2 * 2 / (variables * (variables + 1))] * (basis.size - basis.n_main)
-        found.append([delay**2] + [size**2 * term for term in terms] * design.n_doses)
+        found.append(np.append(delay, size**2 * np.tile(terms, design.n_doses)))
     return plausible**2 * np.array(found) + NO_VARIANCE
 
 
@@ -118,11 +121,11 @@ def _variants(
     count, size = len(regions), design.basis.size
     changes = np.zeros((len(means), 2, count, means.shape[1]))
     if len(means):
-        changes[:, 0, :, 1:] = np.tile(
+        changes[:, 0, :, BETA:] = np.tile(
             regions.parts_of(SHIFT_SIZE * plausible * np.eye(1, size))[0], design.n_doses
         )
-        parts = regions.parts_of(means[:, 1:].reshape(-1, size)).reshape(len(means), -1, count, size)
-        changes[:, 1, :, 1:] = parts.transpose(0, 2, 1, 3).reshape(len(means), count, -1)
+        parts = regions.parts_of(means[:, BETA:].reshape(-1, size)).reshape(len(means), -1, count, size)
+        changes[:, 1, :, BETA:] = parts.transpose(0, 2, 1, 3).reshape(len(means), count, -1)
     shares = np.array([0.5, *[0.5 / (count - 1)] * (count - 1)]) if count > 1 else np.ones(1)
     log_odds = np.log(np.outer([SHIFTED, SCALED], shares).ravel() / UNCHANGED)
     # With t centred on -1 the factor 1 + t is standard normal: the effect may have faded, or turned round.

@@ -1,14 +1,15 @@
 """The action-centred mixed model (Boruvka et al. 2018; Greenewald et al. 2017; Ghosh et al. 2024).
 
-For participant i, with terms f, dose indicators A, their probabilities π and the trace z of past draws,
+For participant i, with terms f, dose indicators A, their probabilities π and the traces z of past draws,
 
-    y = gᵀα + aᵢ + z (δ + dᵢ) + Σ_dose (A - π) fᵀ(β + bᵢ) + noise.
+    y = gᵀα + aᵢ + zᵀδ + z_slowest dᵢ + Σ_dose (A - π) fᵀ(β + bᵢ) + noise.
 
 g is f without its products. θ = (α, δ, β) is shared and uᵢ = (aᵢ, dᵢ, bᵢ) is the participant's own, with
 designs X and Z. Only XᵀX, Xᵀy and each participant's ZᵀX and Zᵀy are kept. Outcomes are standardized.
 
-z changes slowly, so a baseline that drifts can mimic δ in one participant. dᵢ takes that up, and keeps δ's
-doubt honest. It is not part of anyone's advantage.
+Each trace fades at its own rate and has weights that add up to 1, so the sum of δ is a dose's whole delayed
+effect. A baseline that drifts can mimic the slowest in one participant. dᵢ takes that up, and keeps δ's doubt
+honest. It is not part of anyone's advantage.
 """
 
 from functools import cached_property
@@ -30,13 +31,16 @@ from bhtpr.engine.model.spreads import (
     TYPICAL_SD,
     SpreadPrior,
 )
-from bhtpr.kernels.cohort.effects import KIND, LEVEL
-from bhtpr.kernels.cohort.fitting import mediation_of, spread_likelihoods
+from bhtpr.kernels.cohort.effects import BETA, KIND, LEVEL
+from bhtpr.kernels.cohort.fitting import spread_likelihoods
 from bhtpr.kernels.cohort.sums import add_own_products, fill_terms
+from bhtpr.kernels.cohort.timelines import DECAYS
 from bhtpr.study.spec import Study
 
 BASELINE_SD = 1.0
 MAX_OWN_TERMS = 32
+# How many rows of each trace are worth one independent row.
+SPANS = (1 + np.array(DECAYS)) / (1 - np.array(DECAYS))
 
 
 class Design:
@@ -47,12 +51,13 @@ class Design:
         # An episode's outcome would be soaked up by a level of its own, and has no later outcomes to change.
         self.immediate = study.reward.is_immediate
         self.delayed = basis.n_additive * (1 if self.immediate else 3) + (not self.immediate)
-        self.size = self.delayed + 1 + self.n_doses * basis.size
+        self.traces = slice(self.delayed, self.delayed + BETA)
+        self.size = self.traces.stop + self.n_doses * basis.size
         slopes = basis.n_main if self.n_doses * basis.n_main <= MAX_OWN_TERMS else 1
-        responses = self.delayed + 1 + basis.size * np.arange(self.n_doses)[:, None] + np.arange(slopes)
+        responses = self.traces.stop + basis.size * np.arange(self.n_doses)[:, None] + np.arange(slopes)
         groups = [OWN_LEVEL, OWN_TRACE, *([OWN_RESPONSE] + [OWN_SLOPE] * (slopes - 1)) * self.n_doses]
         kept = slice(None if self.immediate else 0)
-        self.own = np.append([0, self.delayed], responses)[kept]
+        self.own = np.append([0, self.traces.stop - 1], responses)[kept]
         self.groups, self.own_identity = np.array(groups)[kept], np.eye(len(self.own))
         self.numbers = np.flatnonzero(basis.factors[:, KIND] > LEVEL)  # the baseline's columns from numbers
 
@@ -60,7 +65,7 @@ class Design:
         """(n, size + 1): X and then y, given the rows' terms."""
         basis, rows = self.basis, np.zeros((len(log), self.size + 1))
         if self.immediate:
-            rows[:, self.delayed] = log.trace
+            rows[:, self.traces] = log.traces
         else:
             # Holding the next state's categories fixed leaves out what the planner counts.
             goes_on, categories = log.linked & ~log.ends, basis.factors[:, KIND] <= LEVEL
@@ -141,18 +146,31 @@ class MixedModelFit:
         if mediation is not None and mediation.any():
             # The baseline keeps only the part of each number that past draws do not explain.
             change = np.eye(design.size + 1)
-            change[design.delayed, design.numbers] = -mediation
+            change[design.traces, design.numbers] = -mediation
             self._reduced, self._solved = change.T @ self._reduced @ change, self._solved @ change
 
     @classmethod
     def of(cls, design: Design, products: Products, prior: SpreadPrior) -> tuple[MixedModelFit, np.ndarray]:
         """The fit at each spread's posterior mean, and that posterior, for which a first fit is made."""
-        noise, log_likelihoods = cls(design, products, TYPICAL_SD**2)._likelihoods(products.shared[0, 0])
+        first, count = cls(design, products, TYPICAL_SD**2), products.shared[0, 0]
+        noise, log_likelihoods = first._likelihoods(count)
         spreads = prior.posterior(log_likelihoods)
         variances = (spreads @ GRID) ** 2
         variances[NOISE] = noise
-        mediation = mediation_of(products.shared, design.delayed, design.numbers)
-        return cls(design, products, variances, mediation), spreads
+        return cls(design, products, variances, first._mediation(count)), spreads
+
+    def _mediation(self, count: float) -> np.ndarray:
+        """(traces, numbers): each number's regression on the traces, shrunk to 0 unless it is clear.
+
+        Otherwise a number that doses move, such as the dosage, would hide their delayed effect from δ.
+        """
+        traces, numbers = self.design.traces, self.design.numbers
+        # Each row gives what a trace adds to the faster ones, with length 1.
+        steps = np.linalg.inv(np.linalg.cholesky(self._reduced[traces, traces] + 1e-6 * np.eye(BETA)))
+        slopes = steps @ self._reduced[traces, numbers]
+        # Chance alone can make the score this large, if the number changes slowly.
+        scores, chance = 1 / SPANS @ slopes**2, BETA * self._reduced[numbers, numbers] / max(count, 1.0)
+        return steps.T @ slopes * (1 - 2 * chance / (scores + 1e-9)).clip(0, 1)
 
     def _likelihoods(self, count: float) -> tuple[float, np.ndarray]:
         """From a fit to `count` rows: the noise's variance, and each spread's log likelihood on the grid.

@@ -7,6 +7,7 @@ import numpy as np
 from bhtpr.engine.model.regression import Design, Evidence, MixedModelFit, Products
 from bhtpr.engine.model.scale import OutcomeScale
 from bhtpr.engine.model.spreads import SpreadPrior
+from bhtpr.kernels.cohort.effects import BETA
 from bhtpr.study.previous import PublishedEstimate
 from bhtpr.study.spec import Study
 
@@ -23,7 +24,7 @@ class StudyEvidence(NamedTuple):
 def table_source(design: Design, products: Products, scale: OutcomeScale) -> StudyEvidence:
     fit, spreads = MixedModelFit.of(design, products, SpreadPrior())
     evidence = fit.evidence
-    information = np.diagonal(evidence.precision)[1 :: design.basis.size].mean()
+    information = np.diagonal(evidence.precision)[BETA :: design.basis.size].mean()
     return StudyEvidence(evidence, scale.unit, 1 / information if information > 1e-9 else np.inf, spreads)
 
 
@@ -34,9 +35,9 @@ def published_source(study: Study, design: Design, published: PublishedEstimate)
     unit = published.outcome_sd or size / study.policy.mixture.plausible_effect
     average = np.zeros(design.size - design.delayed)
     if published.action is None:
-        average[1 :: design.basis.size] = 1 / design.n_doses
+        average[BETA :: design.basis.size] = 1 / design.n_doses
     else:
-        average[1 + (study.action_codes.index_of(published.action) - 1) * design.basis.size] = 1.0
+        average[BETA + (study.action_codes.index_of(published.action) - 1) * design.basis.size] = 1.0
     variance = max((published.standard_error / unit) ** 2, 1e-8)
     evidence = Evidence(np.outer(average, average) / variance, average * published.estimate / unit / variance)
     return StudyEvidence(evidence, unit, variance)

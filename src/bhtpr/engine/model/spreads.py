@@ -7,8 +7,8 @@ import numpy as np
 
 NOISE, OWN_LEVEL, OWN_TRACE, OWN_RESPONSE, OWN_SLOPE = range(5)
 # The first guess at each standard deviation. All but the noise have a log-normal prior around it.
-TYPICAL_SD, LOG_SD = np.array([0.9, 0.5, 0.2, 0.1, 0.05]), 1.0
-GRID = 0.0125 * 2 ** (np.arange(15) / 2)
+TYPICAL_SD, LOG_SD = np.array([0.9, 0.5, 0.4, 0.1, 0.05]), 1.0
+GRID = 0.0125 * 2 ** (np.arange(19) / 2)
 
 _DENSITIES = np.exp(-((np.log(GRID / TYPICAL_SD[:, None]) / LOG_SD) ** 2) / 2)
 _DEFAULT = _DENSITIES / _DENSITIES.sum(axis=1, keepdims=True)

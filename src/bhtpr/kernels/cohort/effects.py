@@ -4,8 +4,11 @@ import math
 
 import numpy as np
 
+from bhtpr.kernels.cohort.timelines import DECAYS
 from bhtpr.kernels.jit import allocating_kernel, kernel
 
+# The effects are δ, with a part for each trace, and then each dose's β from this place on.
+BETA = len(DECAYS)
 CONSTANT, LEVEL, NUMBER, BEND = range(4)
 KIND, COLUMN, FIRST, SECOND, SCALE, OFFSET = range(6)
 # A number counts as at most this many standard deviations from its mean.
@@ -57,26 +60,26 @@ def advantages(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (n, actions) means and (n, actions, actions) covariances of each action's effect, now and later.
 
-    Coefficient `delayed` is δ, and each dose's β follows it. The last participant stands for any newcomer.
-    A participant's own term in the trace is left out.
+    The effects start at coefficient `delayed`. The last participant stands for any newcomer. A participant's
+    own term in a trace is left out.
     """
-    n_terms, size = terms.shape[1], len(mean)
-    n_actions = 1 + (size - delayed - 1) // n_terms
+    n_terms, size, beta = terms.shape[1], len(mean), delayed + BETA
+    n_actions = 1 + (size - beta) // n_terms
     means, covariances = np.zeros((len(terms), n_actions)), np.zeros((len(terms), n_actions, n_actions))
     shared, personal = np.empty((n_actions - 1, size)), np.empty((n_actions, len(own)))
     spread = np.zeros(size)
     for row in range(len(terms)):
         person = min(participants[row], len(own_means) - 1)
         for action in range(1, n_actions):
-            contrast, first = shared[action - 1], delayed + 1 + (action - 1) * n_terms
+            contrast, first = shared[action - 1], beta + (action - 1) * n_terms
             for column in range(size):
-                contrast[column] = column == delayed
+                contrast[column] = (delayed <= column) & (column < beta)
             for term in range(n_terms):
                 contrast[first + term] = terms[row, term]
             for column in range(delayed, size):
                 means[row, action] += contrast[column] * mean[column]
             for index in range(len(own)):
-                personal[action, index] = contrast[own[index]] if own[index] != delayed else 0.0
+                personal[action, index] = contrast[own[index]] if own[index] >= beta else 0.0
             for index in range(len(own)):
                 weight = personal[action, index]
                 means[row, action] += weight * own_means[person, index]

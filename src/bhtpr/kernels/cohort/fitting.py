@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from bhtpr.kernels.cohort.timelines import TRACE_DECAY
 from bhtpr.kernels.jit import allocating_kernel, kernel
 
 
@@ -61,19 +60,3 @@ def spread_likelihoods(
                     logs[point], products[point] = logs[point] + 0.5 * math.log(products[point]), 1.0
         for point in range(len(grid)):
             logs[point] += 0.5 * math.log(products[point] / totals[point])
-
-
-@allocating_kernel
-def mediation_of(shared: np.ndarray, delayed: int, numbers: np.ndarray) -> np.ndarray:
-    """Each number's regression on the trace, shrunk to 0 unless it is clear.
-
-    Otherwise a number that doses move, such as the dosage, would hide their delayed effect from δ.
-    """
-    slopes, traces = np.zeros(len(numbers)), shared[delayed, delayed]
-    for index in range(len(numbers)):
-        cross, squares = shared[delayed, numbers[index]], shared[numbers[index], numbers[index]]
-        # Chance alone can make cross² this large, as the trace changes slowly.
-        chance = traces * squares / max(shared[0, 0], 1.0) * (1 + TRACE_DECAY) / (1 - TRACE_DECAY)
-        if cross * cross > 2 * chance + 1e-9:
-            slopes[index] = (cross - 2 * chance / cross) / traces
-    return slopes

@@ -11,8 +11,10 @@ import numpy as np
 from bhtpr.kernels.jit import allocating_kernel, inlined, kernel
 
 NONE = -1
-# The trace of past draws forgets at this rate for each decision point.
-TRACE_DECAY = 0.8
+# What each trace of past draws keeps at a decision point. They last for about 1, 2, 5 and 20.
+DECAYS = (0.0, 0.5, 0.8, 0.95)
+# Of the one trace that stands for recent doses in an analysis or a rehearsal.
+TRACE_DECAY = DECAYS[2]
 # A discounted sum ends where its weights fall below this.
 LEAST_WEIGHT = 1e-3
 
@@ -25,7 +27,7 @@ ROW = np.dtype(
         ("outcome", np.float64),  # the same, unless it is taken for a missing-value code
         ("dose", np.float64),  # 1 for any action but the first
         ("centred_dose", np.float64),  # that, minus its probability
-        ("trace", np.float64),
+        ("traces", np.float64, len(DECAYS)),
         ("entry", np.int64),
         ("participant", np.int32),
         ("episode", np.int32),
@@ -48,6 +50,7 @@ PARTICIPANT = np.dtype(
     [
         ("least_gap", np.float64),  # between two of their rows; set at their first
         ("cursor", np.int32),
+        ("last_late", np.int32),  # the last row that was logged after one with a later time
         ("decisions", np.int32),
         ("doses", np.int32),
         ("withdrawn", np.bool_),
@@ -94,22 +97,6 @@ def find_rows(
     return exact, latest
 
 
-@inlined
-def _discounted(
-    before: np.ndarray, episodes: np.ndarray, values: np.ndarray, row: int, episode: int, decay: float
-) -> tuple[float, float]:
-    """Σ decayᵏ value and Σ decayᵏ, from `row` back through its episode, over the values that are known."""
-    total = weights = 0.0
-    weight = 1.0
-    while row != NONE and episodes[row] == episode and weight >= LEAST_WEIGHT:
-        if not math.isnan(values[row]):
-            total += weight * values[row]
-            weights += weight
-        weight *= decay
-        row = before[row]
-    return total, weights
-
-
 @allocating_kernel
 def discounted_sums(
     before: np.ndarray,
@@ -119,13 +106,42 @@ def discounted_sums(
     own_episodes: np.ndarray,
     decay: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`_discounted` from each of `starts`."""
+    """Σ decayᵏ value and Σ decayᵏ, from each of `starts` back through its episode, over the known values."""
     totals, weights = np.empty(len(starts)), np.empty(len(starts))
     for index in range(len(starts)):
-        totals[index], weights[index] = _discounted(
-            before, episodes, values, starts[index], own_episodes[index], decay
-        )
+        row, weight, total, whole = starts[index], 1.0, 0.0, 0.0
+        while row != NONE and episodes[row] == own_episodes[index] and weight >= LEAST_WEIGHT:
+            if not math.isnan(values[row]):
+                total += weight * values[row]
+                whole += weight
+            weight *= decay
+            row = before[row]
+        totals[index], weights[index] = total, whole
     return totals, weights
+
+
+@inlined
+def _set_traces(
+    traces: np.ndarray, before: np.ndarray, episodes: np.ndarray, centred: np.ndarray, row: int, whole: int
+) -> None:
+    """Carry on from an earlier row's traces. Those of rows numbered below `whole` may lack a late draw."""
+    for index in range(len(DECAYS)):
+        decay, total, weight, past = DECAYS[index], 0.0, 1.0, before[row]
+        while past != NONE and episodes[past] == episodes[row]:
+            total += weight * (1.0 - decay) * centred[past]
+            weight *= decay
+            if past >= whole:
+                total += weight * traces[past, index]
+                break
+            past = before[past]
+        traces[row, index] = total
+
+
+@kernel
+def fill_traces(traces: np.ndarray, before: np.ndarray, episodes: np.ndarray, centred: np.ndarray) -> None:
+    """For a table whose rows are in order."""
+    for row in range(len(traces)):
+        _set_traces(traces, before, episodes, centred, row, 0)
 
 
 @kernel
@@ -157,10 +173,11 @@ def link_rows(
         row.sent_outcome, row.outcome, row.last_outcome = np.nan, np.nan, NONE
         row.dose = row.action > 0
         row.centred_dose = row.dose - (1.0 - probabilities[index, 0])
-        past = _discounted(
-            rows["before"], rows["episode"], rows["centred_dose"], row.before, row.episode, TRACE_DECAY
+        _set_traces(
+            rows["traces"], rows["before"], rows["episode"], rows["centred_dose"], index, person.last_late
         )
-        row.trace = (1.0 - TRACE_DECAY) * past[0]
+        if row.after != NONE:
+            person.last_late = index
         earliest = index
         for _ in range(per_day):
             if rows[earliest].before != NONE:

@@ -21,13 +21,15 @@ from bhtpr.engine.model.regression import Design, Evidence
 from bhtpr.engine.model.sources import published_source, table_source
 from bhtpr.engine.model.spreads import GRID, OWN_RESPONSE, OWN_SLOPE, OWN_TRACE, SpreadPrior
 from bhtpr.errors import InputError
+from bhtpr.kernels.cohort import timelines
+from bhtpr.kernels.cohort.effects import BETA
 from bhtpr.kernels.cohort.timelines import TRACE_DECAY
 from bhtpr.rehearsal.world.pilot import Pilot
 
 NO_EFFECT = 0.5
 RESPONSES = [OWN_RESPONSE, OWN_SLOPE]
 # The share of a delayed effect that is left after each decision point: it lasts for about 2, 5 or 20.
-DECAYS = (0.5, TRACE_DECAY, 0.95)
+DECAYS = timelines.DECAYS[1:]
 
 
 class Effects(NamedTuple):
@@ -57,7 +59,7 @@ class EffectPosterior:
 
         decays = DECAYS if design.immediate else (TRACE_DECAY,)
         components = list(product(decays, _prior_variances(pilot, design)))
-        fits = (_conditioned(variances, evidence, _share_seen(decay)) for decay, variances in components)
+        fits = (_conditioned(variances, _at_rate(evidence, decay)) for decay, variances in components)
         means, self._roots, log_odds = zip(*fits, strict=True)
         self._means, self._decays = np.array(means), [decay for decay, _ in components]
         self._spreads, alike = source.spreads if design.immediate else None, 1.0
@@ -165,27 +167,27 @@ def _prior_variances(pilot: Pilot, design: Design) -> np.ndarray:
     plausible = pilot.study.policy.mixture.plausible_effect
     # An episode's doses share its outcome.
     plausible /= pilot.longest_episode**0.5 if pilot.paid_at_end else 1
-    moderated = shapes(design, plausible)
-    moderated[:, 0] = moderated[:, 0].max()
+    delayed, immediate = np.split(shapes(design, plausible), [BETA], axis=1)
+    moderated = np.insert(immediate, 0, delayed.sum(axis=1).max(), axis=1)
     is_average = np.append(True, np.arange(moderated.shape[1] - 1) % design.basis.size == 0)
     return np.unique(np.concatenate([moderated, moderated * is_average]), axis=0)
 
 
+def _at_rate(evidence: Evidence, decay: float) -> Evidence:
+    """About (δ, β), if the trace with this decay carries the whole delayed effect."""
+    kept = np.r_[timelines.DECAYS.index(decay), BETA : len(evidence.shift)]
+    return Evidence(evidence.precision[np.ix_(kept, kept)], evidence.shift[kept])
+
+
 def _share_seen(decay: float) -> float:
-    """The slope on the learner's trace, for a delayed effect of 1 that fades at this rate instead."""
-    return (1 - decay) * (1 + TRACE_DECAY) / (1 - TRACE_DECAY * decay)
+    """The slope on the slowest trace alone, for a delayed effect of 1 that fades at this rate instead."""
+    return (1 - decay) * (1 + DECAYS[-1]) / (1 - DECAYS[-1] * decay)
 
 
-def _conditioned(
-    variances: np.ndarray, evidence: Evidence, seen: float
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The posterior's mean and a root of its covariance, and the log Bayes factor against no effect.
-
-    The evidence is about `seen` times δ, and β.
-    """
-    sds, shares = np.sqrt(variances), np.append(seen, np.ones(len(variances) - 1))
-    precision = shares[:, None] * evidence.precision * shares
-    lower = np.linalg.cholesky(np.eye(len(sds)) + sds[:, None] * precision * sds)
+def _conditioned(variances: np.ndarray, evidence: Evidence) -> tuple[np.ndarray, np.ndarray, float]:
+    """The posterior's mean and a root of its covariance, and the log Bayes factor against no effect."""
+    sds = np.sqrt(variances)
+    lower = np.linalg.cholesky(np.eye(len(sds)) + sds[:, None] * evidence.precision * sds)
     root = sds[:, None] * np.linalg.inv(lower).T
-    whitened = root.T @ (shares * evidence.shift)
+    whitened = root.T @ evidence.shift
     return root @ whitened, root, float(whitened @ whitened / 2 - np.log(np.diag(lower)).sum())
