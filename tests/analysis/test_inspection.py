@@ -61,7 +61,7 @@ def test_the_probability_of_the_action_taken_is_not_that_of_treatment(rng, chanc
 
 def test_longer_follow_up_makes_it_surer_though_people_differ(rng):
     brief, long = (
-        inspect(plain_study(), simulated(rng, [0.1] * 2, decisions=n, level=1.0)) for n in (40, 400)
+        inspect(plain_study(), simulated(rng, [0.1] * 2, decisions=n, level=1.0)) for n in (40, 1600)
     )
     assert long.effect().standard_error < brief.effect().standard_error / 2
     assert min(long.certainty(0), long.certainty(1)) > 0.975

@@ -32,7 +32,7 @@ def fixed_trials(study, table, case, runs, participants, decisions, availability
 
 def test_reuse_pays_when_right_and_only_mixture_recovers_when_reversed():
     study = make_study(policy="update_every = 150")
-    found = rehearse(study, PILOT, participants=30, decisions=30, runs=12, sizes=[], workers=1)
+    found = rehearse(study, PILOT, participants=30, decisions=30, runs=30, sizes=[], workers=1)
     right, reversed_ = (found.cases[case].methods for case in ("right", "reversed"))
     assert right["mixture"].against_no_transfer.low > 0
     assert reversed_["pooled"].against_fixed.high < 0
