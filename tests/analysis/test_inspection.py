@@ -8,6 +8,7 @@ from benchmarks.comparing import PEOPLE, TAILS, calibration, coverage, plain_stu
 from bhtpr import Cohort, compare, inspect, wcls
 from bhtpr.report.effect_curves import effect_curves
 from bhtpr.report.inspection import cautions, findings, state_tables, trends, write_inspection
+from bhtpr.report.study_parts import with_interval
 
 SHAPE = (60, 100)
 
@@ -228,6 +229,7 @@ def test_an_interval_covers_both_readings_of_extremes_that_may_be_real(rng):
     )
     assert found.effect().high == pytest.approx(plain.estimate + 2 * plain.standard_error, abs=0.03)
     assert (faults.sureness(0), found.sureness(0)) == ("clear", "unclear")
+    assert with_interval(found.effect()).endswith(f"({found.effect().low:.2f} to {found.effect().high:.2f})")
 
 
 def test_a_verdict_does_not_rest_on_one_reading_of_extremes_that_may_be_real(rng):

@@ -90,6 +90,31 @@ def test_a_skipped_decision_point_does_not_make_an_episode_early(timestamps):
     assert read(table, "[time]\nper_day = 2" * timestamps) == [1, 1, 0]
 
 
+def test_an_episode_that_only_began_late_is_not_early():
+    table = episodes([[0] * 9 + [y] for y in (1, 1, 0)] + [[0] * 5]).filter(
+        (pl.col("id") != 2) | (pl.col("t") > 1)
+    )
+    assert read(table, '[table]\nearly_zero = "missing"') == [1, 1, 0, None]
+
+
+def test_episodes_cut_off_when_the_study_closed_are_early():
+    table = episodes([[0, 0, 0, 1]] * 5 + [[0, 0, 0], [0, 0]]).with_columns(t=pl.col("t") + pl.col("id"))
+    assert read(table, '[table]\nearly_zero = "missing"') == [1] * 5 + [None, None]
+
+
+def test_a_remedy_names_the_section_that_a_previous_table_goes_by():
+    more = '[table]\nearly_zero = "missing"\n[previous.table]\nrepeats = "last"'
+    with pytest.raises(InputError, match=r"\[previous.table\] replaces \[table\]"):
+        read(YES_OR_NO, more, previous=True)
+
+
+def test_init_does_not_take_a_rare_event_in_any_row_for_a_final_outcome():
+    table = episodes([[0, 1, 0], [1, 0, 0], [0, 0, 1]] * 10).rename(
+        {"t": "day", "a": "action", "y": "outcome"}
+    )
+    assert Study.from_text(draft_study(table)).reward.is_immediate
+
+
 def test_a_dropout_whose_rows_go_on_without_decisions_stops_early_too():
     idle = pl.col("t") >= pl.col("id").replace_strict({0: 3, 5: 2}, default=4)
     table = episodes([*SCORED, [0, 0, 0, 0]]).with_columns(a=pl.when(~idle).then("a"))
@@ -131,7 +156,7 @@ def test_a_trial_and_its_export_need_no_setting(tmp_path, more, expected):
 
 def test_init_drafts_the_setting():
     table = episodes(YES_OR_NO * 10).rename({"t": "day", "a": "action", "y": "outcome"})
-    text = draft_study(table).replace("# at =", "at =")
+    text = draft_study(table)
     with pytest.raises(InputError, match="early_zero"):
         read_records(Study.from_text(text), table)
     assert read_records(Study.from_text(text.replace("# early_zero", "early_zero")), table).ends.sum() == 20

@@ -125,6 +125,18 @@ def test_what_one_worker_saw_holds_for_the_others_and_outlives_an_erasure(new_tr
     assert trial.replay().ok
 
 
+@only("sqlite")
+def test_an_alert_says_when_a_stray_offset_makes_the_cap_hold_in_two_calendars(new_trial):
+    trial, said = new_trial(TOKYO, effect=None), []
+    in_tokyo = [(who, time, HOME | {"time_zone": "Asia/Tokyo"}) for who, time in day("stated", "01-12")]
+    converted = [[(*each, HOME) for each in day("converted", date)] for date in ("01-11", "01-12")]
+    for requests in (converted[0], [(*A_LOCAL_TIME, HOME), *in_tokyo], converted[1]):
+        for request in requests:
+            trial.decide(*request)
+        said.append(any("in UTC" in alert["message"] for alert in trial.status()["alerts"]))
+    assert said == [False, False, True]
+
+
 def test_an_export_can_be_rerun_in_the_zones_that_its_contexts_give():
     rng, cohort = np.random.default_rng(0), Cohort(make_study(TOKYO.removeprefix(EAGER)))
     people, zones = list(range(12)), ["Europe/London", None, "America/Sao_Paulo"] * 4

@@ -37,7 +37,7 @@ def with_p(value: float) -> str:
 
 def interval(effect: TermEffect | Effect, ratio: bool = False, lead: str = "") -> str:
     if not ratio:
-        return with_range(effect.estimate, effect.high - effect.estimate, lead)
+        return with_range(effect.estimate, effect.low, effect.high, lead)
     estimate, low, high = np.exp(np.clip([effect.estimate, effect.low, effect.high], -700, 700))
     decimals = max(2, 1 - math.floor(math.log10(max((high - low) / 2, 1e-6))))
     return f"{estimate:.{decimals}f} ({lead}{low:.{decimals}f} to {high:.{decimals}f})"

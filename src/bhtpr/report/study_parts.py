@@ -20,9 +20,9 @@ COMPARISONS = "outcomes from draws between that dose and no treatment"
 def with_interval(found: Estimate | None, lead: str = "") -> str:
     if found is None:
         return "–"
-    if found.high is None:
+    if found.low is None or found.high is None:
         return f"{amount(found.estimate)} (too few data)"
-    return with_range(found.estimate, found.high - found.estimate, lead)
+    return with_range(found.estimate, found.low, found.high, lead)
 
 
 def effect_name(study: Study, action: int) -> str:
@@ -49,9 +49,9 @@ def row_accounts(coverage: Coverage) -> list[tuple[str, int, str]]:
 def axis_reach(estimates: Iterable[Estimate | None]) -> float:
     """A round half-width for a plot of intervals. A few very wide ones run off it."""
     sizes = [
-        (abs(each.estimate), each.high - each.estimate)
+        (abs(each.estimate), max(each.high - each.estimate, each.estimate - each.low))
         for each in estimates
-        if each and each.high is not None
+        if each and each.low is not None and each.high is not None
     ]
     if not sizes:
         return 1.0

@@ -22,13 +22,13 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
-def with_range(value: float, spread: float, lead: str = "") -> str:
+def with_range(value: float, low: float, high: float, lead: str = "") -> str:
     """A value and its range, to the precision that the range allows."""
-    if not 0 < spread < math.inf:
+    if not 0 < (spread := (high - low) / 2) < math.inf:
         return amount(value)
     decimals = max(0, 1 - math.floor(math.log10(spread)))
     form = f"z,.{decimals}f" if 1e-6 < spread < 1e12 else ".2e"
-    return f"{value:{form}} ({lead}{value - spread:{form}} to {value + spread:{form}})"
+    return f"{value:{form}} ({lead}{low:{form}} to {high:{form}})"
 
 
 def chance(probability: float) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bhtpr.engine.engine import REASONS, Reason
 from bhtpr.kernels.cohort.deciding import FALLING_BACK, TREATING_NOBODY
-from bhtpr.kernels.cohort.timelines import NONE
+from bhtpr.kernels.cohort.timelines import ASSUMED, NONE
 from bhtpr.trial import monitoring
 from bhtpr.trial.monitoring import HOUR, Monitor
 from bhtpr.trial.refusals import HOURS_KEPT
@@ -32,6 +32,7 @@ def alerts_of(monitor: Monitor, summary: Mapping[str, Any], free_bytes: int | No
         *_updates(monitor),
         *_silence(monitor),
         *_skipped_points(monitor),
+        *_two_calendars(monitor),
         *_missing_data(monitor),
         *_refusals(monitor),
         *_unusual_values(monitor),
@@ -89,6 +90,20 @@ def _skipped_points(monitor: Monitor) -> Alerts:
             f"A participant's `time` has lately always risen by {gaps.min():,} or more, so no two decisions "
             "are consecutive, and no next state is learned. If it is a clock, send the number of the "
             "decision point instead.",
+        )
+
+
+def _two_calendars(monitor: Monitor) -> Alerts:
+    recent = monitor.rows[-RECENT:]
+    capped = recent[(recent["reason"] == REASONS.index(Reason.DOSE_CAP)) & (recent["utc_offset"] != 0)]
+    if (
+        monitor.study.policy.has_daily_cap
+        and (capped["offsets_seen"] & (capped["offset_source"] == ASSUMED)).any()
+    ):
+        yield (
+            "yellow",
+            "Timestamps have come both in UTC and with an offset. For those in UTC, the cap now holds in "
+            "UTC's days too, which can withhold a dose. To end that, send each `time_zone` in the context.",
         )
 
 

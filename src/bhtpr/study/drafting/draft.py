@@ -20,6 +20,8 @@ from bhtpr.study.sections import TableFormat
 from bhtpr.study.spec import VERSION, Study
 
 MAX_STATES_DRAFTED, ROWS_PER_STATE, MAX_SUGGESTIONS = 12, 80, 10
+# This many outcomes do not all fall in last rows by chance.
+FEWEST_PAID = 5
 _NO_TREATMENT = re.compile(
     r"(no|not|none|nothing|control|ctrl|placebo|usual|off|withheld|skip|skipped|sham|false|untreated|unprompted|unsent)(\b|_)",
     re.IGNORECASE,
@@ -104,7 +106,7 @@ def draft_study(
         *(line for each in variables for line in _variable(table, each)),
         *(f"# {line}" if line else "" for each in suggestions for line in _variable(table, each)),
         "[reward]",
-        *_reward(outcome, people, zero_filled),
+        *_reward(outcome, people, series, zero_filled),
         "",
         "[analysis]  # the primary analysis; controls predict the outcome, and so narrow the interval",
         f"controls = {_toml([each.name for each in variables if each.distinct <= 2 or not each.levels])}",
@@ -149,11 +151,13 @@ def _naming(key: str, column: Profile) -> str:
     return f"{key} = {_toml(column.name)}" + f"  # {printable(column.description)}" * bool(column.description)
 
 
-def _reward(column: Profile | None, people: Profile, zero_filled: bool) -> list[str]:
+def _reward(column: Profile | None, people: Profile, series: np.ndarray, zero_filled: bool) -> list[str]:
     if column is None:
         return ['# column = "..."']
     lines = [f"{_naming('column', column)}  # measured after the decision; more is better"]
-    if zero_filled or np.mean(column.codes < 0) > 0.5 or count_distinct(people, column) == people.distinct:
+    if zero_filled and _is_paid_last(column, series):
+        lines.append('at = "episode_end"  # only an episode\'s last row has a value other than 0')
+    elif zero_filled or np.mean(column.codes < 0) > 0.5 or count_distinct(people, column) == people.distinct:
         lines.append('# at = "episode_end"  # few rows have their own: is it one outcome for each episode?')
     return [
         *lines,
@@ -178,6 +182,14 @@ def _is_zero_filled(column: Profile, series: np.ndarray) -> bool:
         return False
     paid = series[(np.nan_to_num(column.numbers) != 0) & (series >= 0)]
     return len(np.unique(paid)) == len(paid) and bool(np.isin(paid, series[column.numbers == 0]).any())
+
+
+def _is_paid_last(column: Profile, series: np.ndarray) -> bool:
+    """Whether enough episodes have a number other than 0, and each has it in its last row of the table."""
+    assert column.numbers is not None
+    paid = np.flatnonzero((np.nan_to_num(column.numbers) != 0) & (series >= 0))
+    last = len(series) - 1 - np.unique(series[::-1], return_index=True)[1]
+    return len(paid) >= FEWEST_PAID and bool(np.isin(paid, last).all())
 
 
 def _table_format(settings: TableFormat, columns: Iterable[Profile], zero_filled: bool) -> list[str]:

@@ -50,7 +50,7 @@ class Episodes:
                 break
         # A 0 that follows only blanks was put there on purpose.
         stands_alone = (np.bincount(episode, values == 0) == 1) & (np.bincount(episode) > 1)
-        early = self._are_short() | self._trail_off(ends, paid[ends])
+        early = self._are_short() & ~self._end_on_time(ends, paid[ends]) | self._trail_off(ends, paid[ends])
         doubtful = (totals[ends] == 0) & early & ~(stands_alone & (values[ends] == 0))
         if not doubtful.any() or self.settings.early_zero == "outcome":
             return totals
@@ -78,8 +78,12 @@ class Episodes:
         step = gaps[linked].mean() if linked.any() else np.inf
         points = np.where(linked, 1, np.maximum(np.rint(gaps / step), 1))
         lengths = np.bincount(self.episode[1:], points * same)
-        full = np.quantile(lengths, 1 - SHARE_AT_FULL_LENGTH, method="higher")
-        return (lengths < full) | (np.mean(lengths == full) < SHARE_AT_FULL_LENGTH)
+        return ~_are_full(lengths)
+
+    def _end_on_time(self, ends: np.ndarray, paid: np.ndarray) -> np.ndarray:
+        """Which episodes reach the last time, if most outcomes are there. They may have begun late."""
+        on_time = _are_full(self.time[ends])
+        return on_time & (on_time[paid].mean() > 0.5)
 
     def _trail_off(self, ends: np.ndarray, paid: np.ndarray) -> np.ndarray:
         """Which episodes end in more rows without a decision than any that was paid, as in a padded table."""
@@ -97,6 +101,11 @@ class Episodes:
             'study file. If the 0 is real, as after a relapse, set early_zero = "outcome". If there are both '
             "kinds, empty every cell that is not a real outcome."
         )
+
+
+def _are_full(extents: np.ndarray) -> np.ndarray:
+    full = np.quantile(extents, 1 - SHARE_AT_FULL_LENGTH, method="higher")
+    return (extents >= full) & (np.mean(extents == full) >= SHARE_AT_FULL_LENGTH)
 
 
 def _is_unlike_zero(outcomes: np.ndarray) -> bool:

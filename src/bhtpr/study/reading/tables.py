@@ -43,7 +43,16 @@ def read_records(study: Study, source: Any, *, previous: bool = False, features:
     Without `features` only the states are kept, which saves 8 bytes for each variable and row.
     """
     notes: list[str] = []
-    return records_of(study, *open_table(study, source, previous, notes), notes, features)
+    table, layout = open_table(study, source, previous, notes)
+    try:
+        return records_of(study, table, layout, notes, features)
+    except InputError as error:
+        for section in ("table", "time"):
+            replaced = layout.kind == "previous" and getattr(study.previous, section)
+            if replaced and f"[{section}]" in str(error):
+                remedy = f"For this table, [previous.{section}] replaces [{section}]."
+                raise InputError(f"{error}\n{remedy}") from None
+        raise
 
 
 def records_of(
