@@ -232,6 +232,17 @@ def test_an_interval_covers_both_readings_of_extremes_that_may_be_real(rng):
     assert with_interval(found.effect()).endswith(f"({found.effect().low:.2f} to {found.effect().high:.2f})")
 
 
+@pytest.mark.parametrize("size", [30, 300, 65535])
+def test_one_wild_outcome_sways_neither_an_interval_nor_a_certainty(rng, size):
+    table = simulated(rng, [-0.2])
+    spoiled = table.with_columns(table["y"].clone().scatter(np.flatnonzero(table["a"])[10], size))
+    clean, found = (inspect(plain_study(1), each) for each in (table, spoiled))
+    assert (found.effect().low, found.effect().high) == pytest.approx(
+        (clean.effect().low, clean.effect().high), abs=0.02
+    )
+    assert found.certainty(0) == pytest.approx(clean.certainty(0), abs=0.03)
+
+
 def test_a_verdict_does_not_rest_on_one_reading_of_extremes_that_may_be_real(rng):
     table, other = with_lone_extremes(rng), simulated(rng, [0.15])
     verdicts = [

@@ -83,6 +83,8 @@ def test_half_of_the_worlds_have_an_extreme_that_may_be_real_and_none_has_a_plai
 
     outcomes = rng.normal(size=SHAPE)
     outcomes[0, 0] = 100
+    assert share_with(outcomes) == 0
+    outcomes[1, 0] = 90
     assert share_with(outcomes) == pytest.approx(0.5, abs=0.15)
     outcomes[0, 0] = 65535
     assert share_with(outcomes) == share_with(wrong_unit(rng, np.zeros(SHAPE))) == 0

@@ -30,4 +30,7 @@ def may_be_real(study: Study, log: Log, scale: OutcomeScale) -> np.ndarray:
     counted = ~np.isnan(counted_outcomes(study, log))
     far, total = (np.bincount(log.participant, each) for each in (beyond & counted, counted))
     in_wrong_unit = (far >= SHARING_ROWS) & (2 * far > total)
-    return beyond & (distances < IMPLAUSIBLE * scale.reach) & ~in_wrong_unit[log.participant]
+    plausible = beyond & (distances < IMPLAUSIBLE * scale.reach) & ~in_wrong_unit[log.participant]
+    # One wild reading must not sway a result, and a faulty sensor is the likeliest cause of a lone one.
+    wild = plausible & (distances > WILD * scale.reach)
+    return plausible & ~wild if np.count_nonzero(wild & counted) == 1 else plausible
