@@ -201,14 +201,13 @@ def fill_weights(learner: Learner, weights: np.ndarray) -> None:
                 weight = weight_of(entry.log_odds)
             elif settings.model == AVERAGED and learner.study_states[study, state].has_counts:
                 study_state = learner.study_states[study, state]
-                untested = is_untested(study_state.likelihoods[TRANSITIONS])
+                likelihoods = study_state.likelihoods[TRANSITIONS]
+                untested = is_untested(likelihoods)
                 if settings.own_test:
                     weight = study_state.weights[TRANSITIONS, SAME]
                 elif untested and not math.isnan(if_untested):
                     weight = if_untested
                 else:
-                    weight = hypothesis_weights(study_state.likelihoods[TRANSITIONS], scratch[0], n_states)[
-                        SAME
-                    ]
+                    weight = hypothesis_weights(likelihoods, scratch[0], n_states)[SAME]
                     if_untested = weight if untested else if_untested
             weights[study, state] = weight
