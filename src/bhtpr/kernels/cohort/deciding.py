@@ -127,28 +127,18 @@ def mark_crowded(
         found[index] = _is_full(new[index], rows, participants, windows, zero, (0.0, 0.0, 0.0), (zero, zero))
 
 
-@inlined
-def _keep_bounds(preferences: np.ndarray, limits: np.ndarray, probabilities: np.ndarray) -> bool:
-    """Floor + spare × share of the preferences. False, with nothing written, if they state no shares."""
-    total = 0.0
-    for action in range(len(preferences)):
-        total += preferences[action] if preferences[action] >= 0.0 else math.nan
-    if not 0.0 < total < math.inf:
-        return False
-    for action in range(len(preferences)):
-        floor, ceiling = limits[FLOORS, action], limits[CEILINGS, action]
-        probabilities[action] = min(floor + (ceiling - floor) * (preferences[action] / total), ceiling)
-    return True
-
-
 @allocating_kernel
 def bounded(preferences: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """The probabilities for (n, actions) preferences. Rows that state none get the fallback."""
-    probabilities = np.empty(preferences.shape)
-    for index in range(len(preferences)):
-        if not _keep_bounds(preferences[index], limits, probabilities[index]):
-            for action in range(limits.shape[1]):
-                probabilities[index, action] = limits[FALLBACK, action]
+    """Floor + spare × share of the (n, actions) preferences. Rows that state no shares get the fallback."""
+    probabilities = np.zeros(preferences.shape)
+    for row in range(len(preferences)):
+        total = 0.0
+        for action in range(preferences.shape[1]):
+            total += preferences[row, action] if preferences[row, action] >= 0.0 else math.nan
+        for action in range(preferences.shape[1]):
+            floor, ceiling = limits[FLOORS, action], limits[CEILINGS, action]
+            shared = min(floor + (ceiling - floor) * (preferences[row, action] / total), ceiling)
+            probabilities[row, action] = shared if 0.0 < total < math.inf else limits[FALLBACK, action]
     return probabilities
 
 
