@@ -229,6 +229,7 @@ def test_an_interval_covers_both_readings_of_extremes_that_may_be_real(rng):
     )
     assert found.effect().high == pytest.approx(plain.estimate + 2 * plain.standard_error, abs=0.03)
     assert (faults.sureness(0), found.sureness(0)) == ("clear", "unclear")
+    assert "widen their intervals" in found.notes[0]
     assert with_interval(found.effect()).endswith(f"({found.effect().low:.2f} to {found.effect().high:.2f})")
 
 
@@ -241,6 +242,7 @@ def test_one_wild_outcome_sways_neither_an_interval_nor_a_certainty(rng, size):
         (clean.effect().low, clean.effect().high), abs=0.02
     )
     assert found.certainty(0) == pytest.approx(clean.certainty(0), abs=0.03)
+    assert "widen" not in found.notes[0]
 
 
 def test_a_verdict_does_not_rest_on_one_reading_of_extremes_that_may_be_real(rng):

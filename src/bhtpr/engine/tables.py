@@ -11,7 +11,7 @@ from bhtpr.engine.features import derive_features
 from bhtpr.engine.log import Log
 from bhtpr.engine.model.scale import SHARING_PARTICIPANTS, SHARING_ROWS
 from bhtpr.engine.model.tails import Tails, counted_outcomes
-from bhtpr.engine.model.wild import is_wild
+from bhtpr.engine.model.wild import is_wild, may_be_real
 from bhtpr.engine.propensities import PERIODS, grouped, probabilities_of
 from bhtpr.errors import InputError
 from bhtpr.files.tables import FRAME_ROWS
@@ -140,7 +140,8 @@ def _probabilities(
 def _wild_outcomes(study: Study, records: Records, log: Log) -> list[str]:
     if not study.reward.column:
         return []
-    wild = np.flatnonzero(is_wild(Tails.of(study, log), counted_outcomes(study, log)))
+    tails = Tails.of(study, log)
+    wild = np.flatnonzero(is_wild(tails, counted_outcomes(study, log)))
     if not len(wild):
         return []
     shown = [
@@ -148,9 +149,11 @@ def _wild_outcomes(study: Study, records: Records, log: Log) -> list[str]:
         for row in wild[:WILD_ROWS_NAMED]
     ]
     people = len(np.unique(log.participant[wild]))
+    in_doubt = bool(may_be_real(study, log, tails.scale)[wild].any())
     return [
         f"{len(wild):,} wild outcome(s) of {people:,} participant(s), far from all the rest: "
         f"{', '.join(shown)}{', ...' if len(wild) > WILD_ROWS_NAMED else ''}. In learning, they count in "
         f"full only if {SHARING_ROWS} outcomes of {SHARING_PARTICIPANTS} participants are about as far out. "
         "Correct any that is a fault or in another unit."
+        + " As they may be real, `inspect` and `compare` widen their intervals." * in_doubt
     ]
