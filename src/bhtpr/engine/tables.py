@@ -155,5 +155,6 @@ def _wild_outcomes(study: Study, records: Records, log: Log) -> list[str]:
         f"{', '.join(shown)}{', ...' if len(wild) > WILD_ROWS_NAMED else ''}. In learning, they count in "
         f"full only if {SHARING_ROWS} outcomes of {SHARING_PARTICIPANTS} participants are about as far out. "
         "Correct any that is a fault or in another unit."
-        + " As they may be real, `inspect` and `compare` widen their intervals." * in_doubt
+        + " As they may be real, `inspect` and `compare` widen their intervals."
+        * in_doubt
     ]
