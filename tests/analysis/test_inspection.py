@@ -229,7 +229,7 @@ def test_an_interval_covers_both_readings_of_extremes_that_may_be_real(rng):
     )
     assert found.effect().high == pytest.approx(plain.estimate + 2 * plain.standard_error, abs=0.03)
     assert (faults.sureness(0), found.sureness(0)) == ("clear", "unclear")
-    assert "widen their intervals" in found.notes[0]
+    assert "widens its intervals" in found.notes[0]
     assert with_interval(found.effect()).endswith(f"({found.effect().low:.2f} to {found.effect().high:.2f})")
 
 

@@ -149,12 +149,11 @@ def _wild_outcomes(study: Study, records: Records, log: Log) -> list[str]:
         for row in wild[:WILD_ROWS_NAMED]
     ]
     people = len(np.unique(log.participant[wild]))
-    in_doubt = bool(may_be_real(study, log, tails.scale)[wild].any())
+    in_doubt = may_be_real(study, log, tails.scale)[wild].any()
+    widened = " An inspection or a comparison widens its intervals, as they may be real." if in_doubt else ""
     return [
         f"{len(wild):,} wild outcome(s) of {people:,} participant(s), far from all the rest: "
         f"{', '.join(shown)}{', ...' if len(wild) > WILD_ROWS_NAMED else ''}. In learning, they count in "
         f"full only if {SHARING_ROWS} outcomes of {SHARING_PARTICIPANTS} participants are about as far out. "
-        "Correct any that is a fault or in another unit."
-        + " As they may be real, `inspect` and `compare` widen their intervals."
-        * in_doubt
+        f"Correct any that is a fault or in another unit.{widened}"
     ]
